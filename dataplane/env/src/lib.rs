@@ -1,0 +1,73 @@
+//! The clock, randomness, network and disk. Nothing else in the dataplane touches them, so the
+//! simulator can run the same code with all four under its control.
+//!
+//! An [`Env`] is one pod's world. [`Env::real`] is the machine's, and the `simulated` feature
+//! adds one on turmoil. Monotonic time is Tokio's in both, so `tokio::time` may be used directly.
+//! [`peers`] carries calls between pods over the network.
+
+mod disk;
+mod network;
+pub mod peers;
+mod real;
+#[cfg(feature = "simulated")]
+pub mod simulated;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use disk::{AppendFile, Disk};
+pub use network::{Connection, Listener, Network};
+use parking_lot::Mutex;
+use rand::rngs::SmallRng;
+use rand::{RngCore, SeedableRng};
+pub use real::LocalDisk;
+use toji_encoding::Timestamp;
+pub use tokio::time::Instant;
+
+#[derive(Clone)]
+pub struct Env(Arc<World>);
+
+struct World {
+    wall_clock: Box<dyn Fn() -> Timestamp + Send + Sync>,
+    random: Mutex<SmallRng>,
+    network: Arc<dyn Network>,
+    has_threads: bool,
+}
+
+impl Env {
+    pub fn real() -> Self {
+        Self(Arc::new(World {
+            wall_clock: Box::new(real::wall_clock),
+            random: Mutex::new(SmallRng::from_os_rng()),
+            network: Arc::new(real::Tcp),
+            has_threads: true,
+        }))
+    }
+
+    pub fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    /// May be hours wrong, and may jump. Nothing's correctness depends on it.
+    pub fn wall_clock(&self) -> Timestamp {
+        (self.0.wall_clock)()
+    }
+
+    pub async fn sleep(&self, duration: Duration) {
+        tokio::time::sleep(duration).await;
+    }
+
+    /// Fit for ids and jitter, not for secrets.
+    pub fn random(&self) -> u64 {
+        self.0.random.lock().next_u64()
+    }
+
+    pub fn network(&self) -> &Arc<dyn Network> {
+        &self.0.network
+    }
+
+    /// Runs long work off the threads that serve requests.
+    pub async fn compute<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        if self.0.has_threads { real::blocking(work).await } else { work() }
+    }
+}

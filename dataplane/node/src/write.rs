@@ -1,0 +1,87 @@
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use toji_encoding::{CellSet, KeyRange, Span, Timestamp, key};
+
+/// One change in a commit. A commit changes a key at most once. A range delete hides what
+/// earlier commits wrote, and nothing that its own commit writes.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Write {
+    /// A stored key: its database's id, then its parts.
+    pub key: Bytes,
+    pub change: Change,
+    /// Checked by the leader under the write's lock, which spares the writer a read.
+    pub expect: Expect,
+    pub slots: Slots,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Change {
+    /// The whole row, with no cleared cells.
+    Put(Bytes),
+    /// A patch, merged into the row, or into an empty one if there is none.
+    Merge(Bytes),
+    Delete,
+    /// Deletes every key from the write's own up to, but without, this one.
+    DeleteUntil(Bytes),
+    /// Changes nothing, and only holds the row to what is expected of it.
+    Check,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Expect {
+    Anything,
+    Present,
+    Absent,
+}
+
+/// Where the commit timestamp goes, once there is one.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Slots {
+    /// The offsets of time parts in the stored key, in rising order.
+    pub in_key: Vec<u32>,
+    /// The numbers of cells.
+    pub in_cells: Vec<u32>,
+}
+
+impl Write {
+    pub fn new(key: impl Into<Bytes>, change: Change) -> Self {
+        Self { key: key.into(), change, expect: Expect::Anything, slots: Slots::default() }
+    }
+
+    pub fn expecting(self, expect: Expect) -> Self {
+        Self { expect, ..self }
+    }
+
+    /// Every key that this may change, if it commits after `floor`.
+    pub fn span(&self, floor: Timestamp) -> Span {
+        match &self.change {
+            Change::DeleteUntil(end) => Span::Range(KeyRange::new(self.key.clone(), end.clone())),
+            _ if self.slots.in_key.is_empty() => Span::Key(self.key.clone()),
+            _ => {
+                let (first, last) = (self.key_at(floor), self.key_at(Timestamp::MAX));
+                Span::Range(KeyRange::new(
+                    (&first).min(&last).clone(),
+                    key::successor(&first.max(last)),
+                ))
+            }
+        }
+    }
+
+    pub(crate) fn key_at(&self, commit: Timestamp) -> Bytes {
+        if self.slots.in_key.is_empty() {
+            return self.key.clone();
+        }
+        let mut filled = self.key.to_vec();
+        self.slots.in_key.iter().for_each(|&at| key::fill_slot(&mut filled, at as usize, commit));
+        filled.into()
+    }
+
+    /// The cells that this may change or, for a check, depends on.
+    pub(crate) fn cells(&self) -> CellSet {
+        match (&self.change, self.expect) {
+            (Change::Check, _) => CellSet::EXISTENCE,
+            (Change::Merge(patch), Expect::Present) => CellSet::of_patch(patch),
+            _ => CellSet::ALL,
+        }
+    }
+}
