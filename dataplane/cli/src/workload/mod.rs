@@ -1,0 +1,97 @@
+//! `toji workload`: load generators that check what they are told.
+//!
+//! [`driver`] runs workers and measures them. [`kv`] and [`game`] say what a worker does, and end
+//! by checking that the database holds exactly what was acknowledged.
+
+pub mod driver;
+pub mod game;
+pub mod kv;
+mod report;
+
+use anyhow::Result;
+
+use crate::client::{self, Client, Target, int, text};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Point reads and upserts of single rows.
+    Kv {
+        #[command(flatten)]
+        target: Target,
+        /// The database, made if it is missing.
+        #[arg(long, default_value = "kv")]
+        database: String,
+        /// Which call reads a row.
+        #[arg(long, value_enum, default_value = "sql")]
+        read_by: ReadBy,
+        #[command(flatten)]
+        options: kv::Options,
+    },
+    /// Players hand items to each other, while searches must find each item exactly once.
+    Game {
+        #[command(flatten)]
+        target: Target,
+        /// The database, made and filled if it is missing.
+        #[arg(long, default_value = "game")]
+        database: String,
+        #[command(flatten)]
+        options: game::Options,
+    },
+}
+
+impl Command {
+    pub fn run(self) -> Result<()> {
+        match self {
+            Self::Kv { target, database, read_by, options } => {
+                options.driver.runtime()?.block_on(async {
+                    let clients = Client::open(&target, &database, KV_SCHEMA).await?;
+                    let table = |client| KvTable { client, read_by };
+                    kv::run(&options, clients.into_iter().map(table).collect()).await
+                })
+            }
+            Self::Game { target, database, options } => options.driver.runtime()?.block_on(async {
+                game::run(&options, Client::open(&target, &database, game::SCHEMA).await?).await
+            }),
+        }
+    }
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum ReadBy {
+    /// A query with a parameter.
+    Sql,
+    /// The Read call.
+    Key,
+}
+
+const KV_SCHEMA: &str = "CREATE TABLE Kv (Id INT64 NOT NULL, Value STRING(MAX)) PRIMARY KEY(Id)";
+
+#[derive(Clone)]
+struct KvTable {
+    client: Client,
+    read_by: ReadBy,
+}
+
+impl kv::Table for KvTable {
+    async fn get(&self, id: i64) -> Result<Option<String>> {
+        let rows = match self.read_by {
+            ReadBy::Sql => {
+                let sql = "SELECT Value FROM Kv WHERE Id = @id";
+                self.client.query(client::query(sql, [("id", int(id))])).await?
+            }
+            ReadBy::Key => {
+                self.client.read(client::read("Kv", &["Value"], client::key([int(id)]))).await?
+            }
+        };
+        match rows.strings()?[..] {
+            [] => Ok(None),
+            [[value]] => Ok(Some(value.to_owned())),
+            _ => anyhow::bail!("several rows have the key {id}"),
+        }
+    }
+
+    async fn put(&self, rows: Vec<(i64, String)>) -> Result<()> {
+        let upsert = |(id, value)| client::upsert("Kv", ["Id", "Value"], [int(id), text(value)]);
+        Ok(self.client.write(rows.into_iter().map(upsert).collect()).await?)
+    }
+}
