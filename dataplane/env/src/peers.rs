@@ -37,6 +37,7 @@ pub enum Service {
     Oracle = 3,
     Directory = 4,
     Greeting = 5,
+    Rows = 6,
 }
 
 /// Heartbeats and timestamps have a connection of their own, so that rows never delay them.

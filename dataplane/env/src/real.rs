@@ -118,7 +118,8 @@ impl Disk for LocalDisk {
     async fn read(&self, name: &str) -> io::Result<Option<Bytes>> {
         self.with(name, |_, path| match fs::read(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            result => Ok(Some(result?.into())),
+            // A killed process may have left bytes that a power cut could still take.
+            result => File::open(path)?.sync_data().and(Ok(Some(result?.into()))),
         })
         .await
     }

@@ -1,6 +1,9 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use toji_encoding::{CellSet, KeyRange, Span, Timestamp, key};
+use toji_encoding::{CellSet, KeyRange, Span, Timestamp, key, row};
+use toji_storage::{Memtable, RangeDelete, Version};
+
+use crate::locks::{Claim, Mode};
 
 /// One change in a commit. A commit changes a key at most once. A range delete hides what
 /// earlier commits wrote, and nothing that its own commit writes.
@@ -22,6 +25,7 @@ pub enum Change {
     Merge(Bytes),
     Delete,
     /// Deletes every key from the write's own up to, but without, this one.
+    /// The range lies within one database.
     DeleteUntil(Bytes),
     /// Changes nothing, and only holds the row to what is expected of it.
     Check,
@@ -67,21 +71,48 @@ impl Write {
         }
     }
 
-    pub(crate) fn key_at(&self, commit: Timestamp) -> Bytes {
-        if self.slots.in_key.is_empty() {
-            return self.key.clone();
-        }
+    fn key_at(&self, commit: Timestamp) -> Bytes {
         let mut filled = self.key.to_vec();
         self.slots.in_key.iter().for_each(|&at| key::fill_slot(&mut filled, at as usize, commit));
         filled.into()
     }
+}
 
-    /// The cells that this may change or, for a check, depends on.
-    pub(crate) fn cells(&self) -> CellSet {
-        match (&self.change, self.expect) {
-            (Change::Check, _) => CellSet::EXISTENCE,
-            (Change::Merge(patch), Expect::Present) => CellSet::of_patch(patch),
-            _ => CellSet::ALL,
+/// A write, as one node gets it. One that spans nodes is sent to each, with that node's part.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placed {
+    pub write: Write,
+    pub span: Span,
+}
+
+impl Placed {
+    pub(crate) fn claim(&self) -> Claim {
+        let (mode, cells) = match (&self.write.change, self.write.expect) {
+            (Change::Check, _) => (Mode::Read, CellSet::EXISTENCE),
+            _ if !self.write.slots.in_key.is_empty() => (Mode::Slot, CellSet::ALL),
+            (Change::Merge(patch), Expect::Present) => (Mode::Write, CellSet::of_patch(patch)),
+            _ => (Mode::Write, CellSet::ALL),
+        };
+        Claim { span: self.span.clone(), mode, cells }
+    }
+
+    /// Adds a write that the leader has resolved, and so is neither a merge nor a check.
+    pub(crate) fn apply(self, timestamp: Timestamp, memtable: &mut Memtable) {
+        let Self { mut write, span } = self;
+        let value = match std::mem::replace(&mut write.change, Change::Check) {
+            Change::Put(row) if write.slots.in_cells.is_empty() => Some(row),
+            Change::Put(row) => {
+                Some(row::fill_slots(&row, &write.slots.in_cells, timestamp).into())
+            }
+            Change::Delete => None,
+            Change::DeleteUntil(_) => {
+                return memtable.delete_range(RangeDelete { range: span.to_range(), timestamp });
+            }
+            Change::Merge(_) | Change::Check => unreachable!("the log holds only resolved writes"),
+        };
+        let key = if write.slots.in_key.is_empty() { write.key } else { write.key_at(timestamp) };
+        if span.contains(&key) {
+            memtable.insert(key, Version { timestamp, value });
         }
     }
 }

@@ -1,0 +1,176 @@
+//! How any pod reaches the head, and becomes it.
+
+use std::io;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::RwLock;
+use toji_encoding::KeyRange;
+use toji_env::Env;
+use toji_env::peers::{Lane, Peers, Service};
+use toji_node::{Batcher, Node, Oracle, Stamp};
+use toji_replication::{LogId, Member, NotLeader, Route};
+use toji_storage::Store;
+use toji_txn::{Atlas, Client, Map};
+
+use crate::head::{Answer, Equipment, Head, Question};
+use crate::{Claim, Claims, Error, Founding, Settings};
+
+/// The way to the head's directory. A pod has it before it has a node.
+#[derive(Clone)]
+pub struct Contact(Arc<Route>);
+
+impl Contact {
+    /// `seeds` are the addresses of the first node's pods.
+    pub fn new(peers: &Peers, seeds: Arc<[Arc<str>]>) -> Self {
+        Self(Arc::new(Route::new(peers.clone(), seeds)))
+    }
+
+    /// Finds the node with this number, or adds it if `founders` are offered.
+    pub async fn found(
+        &self,
+        number: u32,
+        founders: Option<Vec<Member>>,
+    ) -> Result<Option<(Founding, Claim)>, Error> {
+        Ok(self.ask(Question::Found { number, founders }).await?.founding)
+    }
+
+    /// Returns the numbers of the nodes that are in the instance now.
+    pub async fn resize(&self, nodes: u32, processing_units: u32) -> Result<Vec<u32>, Error> {
+        let map = self.ask(Question::Resize { nodes, processing_units }).await?.map;
+        Ok(map.iter().flat_map(|map| map.nodes.values().map(|node| node.number)).collect())
+    }
+
+    pub async fn move_range(&self, range: KeyRange, number: u32) -> Result<(), Error> {
+        self.ask(Question::Move { range, number }).await.map(drop)
+    }
+
+    async fn ask(&self, question: Question) -> Result<Answer, Error> {
+        self.0
+            .call(Lane::Urgent, Service::Directory, &question)
+            .await
+            .map_err(toji_node::Error::from)?
+    }
+}
+
+/// How many timestamps are wanted, and whether the last changes the catalog.
+type StampRequest = (u32, bool);
+
+pub struct Cluster {
+    node: Arc<Node>,
+    equipment: Equipment,
+    head: RwLock<Option<Arc<Head>>>,
+    stamps: Batcher<StampRequest, Stamp>,
+    maps: Batcher<u64, Option<Arc<Map>>>,
+}
+
+impl Cluster {
+    pub fn new(
+        env: &Env,
+        peers: &Peers,
+        node: Arc<Node>,
+        contact: Contact,
+        (store, claims, claim): (Store, Claims, Claim),
+        settings: Settings,
+    ) -> Arc<Self> {
+        let is_first = node.config().log == LogId::FIRST;
+        let contact = if is_first { Contact(Arc::new(node.replica().route())) } else { contact };
+        let route = contact.0.clone();
+        let stamps = Batcher::new(move |requests: Vec<StampRequest>| {
+            let route = route.clone();
+            async move {
+                route.call::<_, Result<Vec<_>, _>>(Lane::Urgent, Service::Oracle, &requests).await?
+            }
+        });
+        let maps = Batcher::new(move |versions: Vec<u64>| {
+            let contact = contact.clone();
+            async move {
+                let answer =
+                    contact.ask(Question::Map { known_version: versions.into_iter().min() }).await;
+                answer
+                    .map(|answer| std::iter::repeat(answer.map))
+                    .map_err(|_| toji_node::Error::NoLeader)
+            }
+        });
+        let equipment = Equipment { env: env.clone(), settings, store, claims, claim };
+        let cluster = Arc::new(Self { node, equipment, head: RwLock::new(None), stamps, maps });
+        if is_first {
+            cluster.answer_peers(peers);
+        }
+        cluster
+    }
+
+    fn answer_peers(self: &Arc<Self>, peers: &Peers) {
+        let cluster = self.clone();
+        peers.handle(Service::Oracle, move |requests: Vec<StampRequest>| {
+            let head = cluster.head();
+            async move {
+                let (head, mut stamps) = (head?, Vec::with_capacity(requests.len()));
+                for (count, changes_catalog) in requests {
+                    // Timestamps that are never used do no harm, so this call had no effect.
+                    stamps.push(
+                        head.issuer
+                            .stamps(count, changes_catalog)
+                            .await
+                            .map_err(|_| NotLeader { hint: None })?,
+                    );
+                }
+                Ok::<_, NotLeader>(Ok::<_, toji_node::Error>(stamps))
+            }
+        });
+        let cluster = self.clone();
+        peers.handle(Service::Directory, move |question: Question| {
+            let head = cluster.head();
+            async move { Ok::<_, NotLeader>(head?.answer(question).await) }
+        });
+    }
+
+    fn head(&self) -> Result<Arc<Head>, NotLeader> {
+        self.head.read().clone().ok_or_else(|| self.node.not_leader())
+    }
+
+    /// Is the head whenever this pod leads the first node. It returns only if its state is unreadable.
+    pub async fn run(&self, client: &Client) -> io::Error {
+        let (mut leaders, config) = (self.node.watch_leader(), self.node.config());
+        loop {
+            let leader = leaders.borrow_and_update().clone().filter(|_| config.log == LogId::FIRST);
+            if let Some(leader) = leader {
+                let head = match Head::new(
+                    self.equipment.clone(),
+                    leader.clone(),
+                    client.clone(),
+                    config.addresses.clone(),
+                ) {
+                    Ok(head) => Arc::new(head),
+                    Err(error) => return io::Error::other(error),
+                };
+                *self.head.write() = Some(head.clone());
+                leader.tenure().during(head.run()).await.ok();
+                self.stop();
+            }
+            leaders.changed().await.ok();
+        }
+    }
+
+    pub fn stop(&self) {
+        self.head.write().take();
+    }
+}
+
+#[async_trait]
+impl Oracle for Cluster {
+    async fn stamps(&self, count: u32, changes_catalog: bool) -> Result<Stamp, toji_node::Error> {
+        let head = self.head.read().clone();
+        match head {
+            Some(head) => head.issuer.stamps(count, changes_catalog).await,
+            None => self.stamps.ask((count, changes_catalog)).await,
+        }
+    }
+}
+
+#[async_trait]
+impl Atlas for Cluster {
+    async fn fetch(&self, known_version: u64) -> Result<Option<Arc<Map>>, toji_node::Error> {
+        self.maps.ask(known_version).await
+    }
+}

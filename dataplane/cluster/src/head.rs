@@ -1,0 +1,165 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use toji_encoding::{KeyRange, record};
+use toji_env::{Env, Instant};
+use toji_node::Leader;
+use toji_replication::Member;
+use toji_storage::Store;
+use toji_txn::{Client, Map};
+use tokio::sync::{Mutex, watch};
+
+use crate::directory::{Directory, Founding};
+use crate::oracle::Issuer;
+use crate::{Claim, Claims, Error};
+
+const REGISTER: &str = "directory";
+const TEND_EVERY: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, Copy)]
+pub struct Settings {
+    /// How long old versions and the outcomes of commits are kept.
+    pub retention: Duration,
+    pub sweep_every: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { retention: Duration::from_secs(3600), sweep_every: Duration::from_secs(300) }
+    }
+}
+
+/// What a pod has ready for when it becomes the head.
+#[derive(Clone)]
+pub struct Equipment {
+    pub env: Env,
+    pub settings: Settings,
+    pub store: Store,
+    pub claims: Claims,
+    pub claim: Claim,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Question {
+    Map { known_version: Option<u64> },
+    Found { number: u32, founders: Option<Vec<Member>> },
+    Resize { nodes: u32, processing_units: u32 },
+    Move { range: KeyRange, number: u32 },
+}
+
+/// The map is left out only when the asker has it already.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Answer {
+    pub map: Option<Arc<Map>>,
+    pub founding: Option<(Founding, Claim)>,
+}
+
+/// It lasts for one tenure of the first node's leader.
+pub struct Head {
+    pub(crate) equipment: Equipment,
+    pub(crate) leader: Arc<Leader>,
+    pub(crate) client: Client,
+    pub(crate) issuer: Issuer,
+    directory: watch::Sender<Arc<Directory>>,
+    one_update: Mutex<()>,
+    /// Held by whoever needs ranges to stay where they are, or moves one.
+    pub(crate) ranges: Mutex<()>,
+}
+
+impl Head {
+    pub fn new(
+        equipment: Equipment,
+        leader: Arc<Leader>,
+        client: Client,
+        addresses: Arc<[Arc<str>]>,
+    ) -> Result<Self, toji_encoding::Error> {
+        let issuer = Issuer::new(equipment.env.clone(), leader.clone(), addresses.len() == 1)?;
+        let directory = leader
+            .register(REGISTER)
+            .map_or(Ok(Directory::new(addresses)), |bytes| record::decode(&bytes))?;
+        let directory = watch::Sender::new(Arc::new(directory));
+        Ok(Self {
+            equipment,
+            leader,
+            client,
+            issuer,
+            directory,
+            one_update: Mutex::new(()),
+            ranges: Mutex::new(()),
+        })
+    }
+
+    /// It returns only when the tenure is over.
+    pub async fn run(&self) {
+        let tend = async {
+            loop {
+                if let Err(error) = self.tend_ranges().await {
+                    tracing::warn!(%error, "a move is held up, and will be tried again");
+                }
+                tokio::time::sleep(TEND_EVERY).await;
+            }
+        };
+        let sweep = async {
+            let mut aged_at = Instant::now();
+            loop {
+                tokio::time::sleep(self.equipment.settings.sweep_every).await;
+                if let Err(error) = self.sweep(&mut aged_at).await {
+                    tracing::warn!(%error, "a sweep was given up");
+                }
+            }
+        };
+        tokio::select! {
+            _ = self.issuer.reserve() => {}
+            never = tend => never,
+            never = sweep => never,
+        }
+    }
+
+    pub async fn answer(&self, question: Question) -> Result<Answer, Error> {
+        let mut answer = Answer::default();
+        let mut known = None;
+        match question {
+            Question::Map { known_version } => known = known_version,
+            Question::Found { number, founders } => {
+                let founding = self.update(|directory| directory.found(number, founders)).await??;
+                answer.founding = founding.map(|founding| (founding, self.equipment.claim.clone()));
+            }
+            Question::Resize { nodes: 0, .. } => {
+                return Err(Error::Refused("an instance has at least one node".into()));
+            }
+            Question::Resize { nodes, processing_units } => {
+                let resize = |directory: &mut Directory| {
+                    directory.size = Some(nodes);
+                    if directory.map.processing_units != processing_units {
+                        directory.change_map(|map| map.processing_units = processing_units);
+                    }
+                };
+                self.update(resize).await?;
+            }
+            Question::Move { range, number } => self.move_on_command(range, number).await?,
+        }
+        answer.map = Some(self.directory().map.clone()).filter(|map| Some(map.version) != known);
+        self.leader.check_lease()?;
+        Ok(answer)
+    }
+
+    pub(crate) fn directory(&self) -> Arc<Directory> {
+        self.directory.borrow().clone()
+    }
+
+    pub(crate) async fn update<T>(
+        &self,
+        change: impl FnOnce(&mut Directory) -> T,
+    ) -> Result<T, Error> {
+        let _turn = self.one_update.lock().await;
+        let old = self.directory();
+        let mut new = Directory::clone(&old);
+        let result = change(&mut new);
+        if new != *old {
+            self.leader.set_register(REGISTER, record::encode(&new).into()).await?;
+            self.directory.send_replace(Arc::new(new));
+        }
+        Ok(result)
+    }
+}

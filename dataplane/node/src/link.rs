@@ -1,0 +1,50 @@
+use std::sync::Arc;
+
+use toji_env::peers::{Lane, Peers, Service};
+use toji_replication::Route;
+
+use crate::calls::Call;
+use crate::{Error, Node, Page, Rows, Stamp};
+
+/// The way to a node, from a pod of any node.
+pub struct Link {
+    own: Option<Arc<Node>>,
+    leader: Route,
+    any_pod: Route,
+}
+
+impl Link {
+    pub fn to_own(node: Arc<Node>) -> Self {
+        Self { leader: node.replica().route(), any_pod: node.replica().route(), own: Some(node) }
+    }
+
+    /// Reads go to the pod at position `nearest`, for as long as it answers.
+    pub fn to_other(peers: &Peers, addresses: &[Arc<str>], nearest: usize) -> Self {
+        let from_nearest = addresses.iter().cycle().skip(nearest).take(addresses.len());
+        let addresses: Arc<[_]> = from_nearest.cloned().collect();
+        let route = || Route::new(peers.clone(), addresses.clone());
+        Self { own: None, leader: route(), any_pod: route() }
+    }
+
+    pub async fn call<C: Call>(&self, call: &C) -> Result<C::Answer, Error> {
+        match self.own.as_ref().and_then(|node| node.leader()) {
+            Some(leader) => call.run(&leader).await,
+            None => self.leader.call(C::LANE, Service::Node, &call.wire()).await?,
+        }
+    }
+
+    /// Reads a page without locks, at a timestamp no later than one that the oracle has `reached`.
+    pub async fn read(
+        &self,
+        at: toji_encoding::Timestamp,
+        reached: Stamp,
+        page: &Page,
+    ) -> Result<Rows, Error> {
+        match &self.own {
+            Some(node) => node.read(at, reached, page).await,
+            None => {
+                Box::pin(self.any_pod.call(Lane::Rows, Service::Rows, &(at, reached, page))).await?
+            }
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Stories of a few transactions, which are named by their age: 1 is the oldest.
+
+use toji_replication::LogId;
+
+use super::*;
+
+struct Story {
+    locks: Locks,
+    tickets: BTreeMap<u64, Ticket>,
+    now: Instant,
+}
+
+fn txn(age: u64) -> TxnId {
+    TxnId { begin: Timestamp(age), log: LogId::FIRST, pod: 0, incarnation: 0, sequence: 0 }
+}
+
+/// `"a"` is a key and `"a..c"` a range. No cell means all of them.
+fn claim(mode: Mode, span: &'static str, cell: Option<u32>) -> Claim {
+    let span = match span.split_once("..") {
+        Some((start, end)) => Span::Range(KeyRange::new(start, end)),
+        None => Span::Key(span.into()),
+    };
+    Claim { span, mode, cells: cell.map_or(CellSet::ALL, |cell| CellSet::EXISTENCE.with(cell)) }
+}
+
+fn update(key: &'static str, cell: u32) -> Claim {
+    Claim { cells: CellSet::NONE.with(cell), ..claim(Mode::Write, key, None) }
+}
+
+impl Story {
+    fn new() -> Self {
+        Self { locks: Locks::new(1), tickets: BTreeMap::new(), now: Instant::now() }
+    }
+
+    fn lock(&mut self, age: u64, claim: Claim) -> &'static str {
+        let locker = Locker {
+            txn: txn(age),
+            priority: Timestamp(age),
+            ticket: self.tickets.get(&age).copied(),
+        };
+        let Ok(ticket) = self.locks.enter(&locker, self.now) else { return "wounded" };
+        self.tickets.insert(age, ticket);
+        match self.locks.acquire(txn(age), &mut &[claim][..]) {
+            Ok(None) => "granted",
+            Ok(Some(_)) => "waits",
+            Err(_) => "moved",
+        }
+    }
+}
+
+#[test]
+fn the_younger_waits_and_the_older_wounds() {
+    let mut story = Story::new();
+    assert_eq!(story.lock(2, claim(Mode::Read, "a", None)), "granted");
+    assert_eq!(story.lock(3, claim(Mode::Read, "a", None)), "granted");
+    assert_eq!(story.lock(3, claim(Mode::Write, "a", None)), "waits");
+    assert_eq!(story.lock(2, claim(Mode::Write, "a", None)), "granted");
+    assert_eq!(story.lock(3, claim(Mode::Read, "z", None)), "wounded");
+    story.locks.begin_commit(txn(2));
+    assert_eq!(story.lock(1, claim(Mode::Read, "a", None)), "waits");
+    story.locks.end_commit(txn(2));
+    assert_eq!(story.lock(1, claim(Mode::Read, "a", None)), "granted");
+    story.locks.wound(txn(1));
+    assert!(story.locks.rows.is_empty() && story.locks.sessions.is_empty());
+}
+
+#[test]
+fn readers_conflict_by_cell_and_writers_by_row() {
+    let mut story = Story::new();
+    assert_eq!(story.lock(1, claim(Mode::Read, "a", Some(1))), "granted");
+    assert_eq!(story.lock(2, update("a", 1)), "waits");
+    assert_eq!(story.lock(2, update("a", 2)), "granted");
+    assert_eq!(story.lock(3, update("a", 3)), "waits");
+    assert_eq!(story.lock(4, claim(Mode::Read, "a", Some(3))), "granted");
+}
+
+#[test]
+fn a_range_keeps_out_new_rows() {
+    let mut story = Story::new();
+    assert_eq!(story.lock(1, claim(Mode::Read, "b..d", Some(1))), "granted");
+    assert_eq!(story.lock(1, claim(Mode::Read, "c..f", Some(2))), "granted");
+    assert_eq!(story.lock(2, claim(Mode::Write, "b", None)), "waits");
+    assert_eq!(story.lock(2, claim(Mode::Write, "e", None)), "waits");
+    assert_eq!(story.lock(2, claim(Mode::Write, "f", None)), "granted");
+    assert_eq!(story.lock(3, claim(Mode::Read, "f..g", None)), "waits");
+}
+
+#[test]
+fn slot_writers_exclude_all_but_each_other() {
+    let mut story = Story::new();
+    assert_eq!(story.lock(1, claim(Mode::Slot, "m..p", None)), "granted");
+    assert_eq!(story.lock(2, claim(Mode::Slot, "m..p", None)), "granted");
+    assert_eq!(story.lock(3, claim(Mode::Read, "n", Some(1))), "waits");
+    assert_eq!(story.lock(3, claim(Mode::Write, "n", None)), "waits");
+}
+
+#[test]
+fn a_prepared_transaction_is_doubted_and_never_wounded() {
+    let mut story = Story::new();
+    let claims = [claim(Mode::Write, "a", None)];
+    story.locks.set_prepared(txn(2), Some((Timestamp(2), &claims, false)), story.now);
+    assert_eq!(story.lock(3, claim(Mode::Read, "a", None)), "waits");
+    assert_eq!(story.locks.take_overdue(story.now), []);
+    assert_eq!(story.lock(1, claim(Mode::Read, "a", None)), "waits");
+    assert_eq!(story.locks.take_overdue(story.now), [txn(2)]);
+    story.locks.set_prepared(txn(2), None, story.now);
+    assert_eq!(story.lock(1, claim(Mode::Read, "a", None)), "granted");
+}
+
+#[test]
+fn silence_and_fences_take_locks_away() {
+    let mut story = Story::new();
+    for (age, key) in [(1, "a"), (2, "b"), (3, "c"), (4, "x")] {
+        assert_eq!(story.lock(age, claim(Mode::Write, key, None)), "granted");
+    }
+    story.now += SILENCE_LIMIT * 2;
+    [2, 3, 4].into_iter().for_each(|age| story.locks.keep_alive(txn(age), story.now));
+    story.locks.take_overdue(story.now);
+    assert_eq!(story.lock(1, claim(Mode::Read, "a", None)), "wounded");
+
+    story.locks.begin_commit(txn(3));
+    story.locks.fence = Some(KeyRange::new("a", "m"));
+    assert!(story.locks.clear_fence().is_some());
+    assert_eq!(story.lock(2, claim(Mode::Read, "y", None)), "wounded");
+    assert_eq!(story.lock(4, claim(Mode::Read, "d", None)), "moved");
+    story.locks.end_commit(txn(3));
+    assert!(story.locks.clear_fence().is_none());
+}

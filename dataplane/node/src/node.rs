@@ -1,0 +1,209 @@
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use parking_lot::RwLock;
+use toji_encoding::Timestamp;
+use toji_env::peers::{Peers, Service};
+use toji_env::{Disk, Env};
+use toji_replication::{LogId, Member, NotLeader, Replica};
+use toji_storage::Store;
+use tokio::sync::watch;
+
+use crate::calls::{Barrier, Call, Request};
+use crate::read::Reader;
+use crate::state::{Shared, State};
+use crate::{Batcher, Deciders, Error, Leader, Oracle, Page, Rows, Stamp};
+
+/// How long a read waits for this pod to catch up with its leader.
+const CATCH_UP_LIMIT: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub log: LogId,
+    pub member: Member,
+    /// All the node's pods, this one among them.
+    pub addresses: Arc<[Arc<str>]>,
+    pub claim: u64,
+    /// The memtable is flushed at this size or this age.
+    pub memtable_bytes: usize,
+    pub memtable_age: Duration,
+}
+
+/// One pod's share of a node.
+pub struct Node {
+    config: Config,
+    replica: Arc<Replica>,
+    reader: Reader,
+    leader: watch::Sender<Option<Arc<Leader>>>,
+    /// Every commit up to this timestamp has been applied here, or is prepared.
+    complete_until: AtomicU64,
+    new_barriers: Batcher<(), (Stamp, u64)>,
+    known_barriers: Batcher<Stamp, (Stamp, u64)>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Holdings {
+    pub splits: usize,
+    pub files: usize,
+    pub stored_bytes: u64,
+    pub memtable_bytes: usize,
+}
+
+impl Node {
+    pub async fn open(
+        env: &Env,
+        disk: Arc<dyn Disk>,
+        peers: &Peers,
+        store: Store,
+        config: Config,
+    ) -> io::Result<Arc<Self>> {
+        let state = Arc::new(Shared(RwLock::new(State::new(config.log))));
+        let own = (config.log, config.member.clone());
+        let replica =
+            Replica::open(env, disk, peers, own, config.addresses.clone(), state.clone()).await?;
+
+        let route = Arc::new(replica.route());
+        let ask = move |reached: Option<Stamp>| {
+            let route = route.clone();
+            async move {
+                let answer: Result<_, Error> =
+                    route.call(Barrier::LANE, Service::Node, &Barrier { reached }.wire()).await?;
+                answer.map(std::iter::repeat)
+            }
+        };
+        let ask_known = ask.clone();
+        let node = Arc::new(Self {
+            config,
+            reader: Reader { state, store, applied: replica.applied().clone() },
+            replica,
+            leader: watch::Sender::new(None),
+            complete_until: AtomicU64::new(0),
+            new_barriers: Batcher::new(move |_| ask(None)),
+            known_barriers: Batcher::new(move |stamps: Vec<Stamp>| {
+                ask_known(stamps.into_iter().max_by_key(|stamp| stamp.timestamp))
+            }),
+        });
+        node.answer_peers(peers);
+        Ok(node)
+    }
+
+    fn answer_peers(self: &Arc<Self>, peers: &Peers) {
+        let node = self.clone();
+        peers.handle(Service::Node, move |request: Request| {
+            let leader = node.leader().ok_or_else(|| node.not_leader());
+            async move { Ok::<_, NotLeader>(request.run(&*leader?).await) }
+        });
+        let node = self.clone();
+        peers.handle(Service::Rows, move |(at, reached, page): (Timestamp, Stamp, Page)| {
+            let node = node.clone();
+            async move {
+                match node.read(at, reached, &page).await {
+                    // Another pod of this node may be better off.
+                    Err(Error::NoLeader) => Err(NotLeader { hint: None }),
+                    result => Ok(result),
+                }
+            }
+        });
+    }
+
+    /// Keeps the node going, and leads it when elected. It returns only when the log has failed.
+    pub async fn run(&self, oracle: Arc<dyn Oracle>, deciders: Arc<dyn Deciders>) -> io::Error {
+        let lead = async {
+            let mut tenures = self.replica.tenure();
+            loop {
+                let Some(tenure) = tenures.borrow_and_update().clone() else {
+                    tenures.changed().await.ok();
+                    continue;
+                };
+                let (reader, config) = (self.reader.clone(), self.config.clone());
+                let (leader, duties) =
+                    Leader::new(tenure.clone(), reader, config, oracle.clone(), deciders.clone());
+                self.leader.send_replace(Some(leader));
+                tenure.during(duties).await.ok();
+                self.leader.send_replace(None);
+            }
+        };
+        tokio::select! {
+            failure = self.replica.run() => failure,
+            never = lead => never,
+        }
+    }
+
+    /// Stops the log, once [`Self::run`] has been dropped.
+    pub async fn stop(&self) {
+        self.leader.send_replace(None);
+        self.replica.stop().await;
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub fn replica(&self) -> &Replica {
+        &self.replica
+    }
+
+    pub fn leader(&self) -> Option<Arc<Leader>> {
+        self.leader.borrow().clone()
+    }
+
+    pub fn watch_leader(&self) -> watch::Receiver<Option<Arc<Leader>>> {
+        self.leader.subscribe()
+    }
+
+    pub fn not_leader(&self) -> NotLeader {
+        NotLeader { hint: self.replica.leader_address() }
+    }
+
+    pub fn holdings(&self) -> Holdings {
+        let state = self.reader.state.0.read();
+        let trees = || state.splits().map(|split| &split.tree);
+        Holdings {
+            splits: state.splits().filter(|split| !split.holds_outcomes()).count(),
+            files: trees().flat_map(|tree| tree.files()).collect::<BTreeSet<_>>().len(),
+            stored_bytes: trees().map(|tree| tree.bytes()).sum(),
+            memtable_bytes: state.memtables(true).map(|memtable| memtable.bytes()).sum(),
+        }
+    }
+
+    /// A new stamp, at which this pod can read at once.
+    pub async fn now(&self) -> Result<Stamp, Error> {
+        self.pass_barrier(None).await
+    }
+
+    /// Returns once this pod has applied all that its leader had. It takes no timestamp.
+    pub async fn catch_up(&self) -> Result<(), Error> {
+        self.pass_barrier(Some(Stamp::default())).await.map(drop)
+    }
+
+    pub(crate) async fn read(
+        &self,
+        at: Timestamp,
+        reached: Stamp,
+        page: &Page,
+    ) -> Result<Rows, Error> {
+        if at.0 > self.complete_until.load(Ordering::Acquire) {
+            Box::pin(self.pass_barrier(Some(reached))).await?;
+        }
+        self.reader.page(at, page).await
+    }
+
+    async fn pass_barrier(&self, reached: Option<Stamp>) -> Result<Stamp, Error> {
+        let (stamp, index) = match (self.leader(), reached) {
+            (Some(leader), _) => leader.barrier(&Barrier { reached }).await?,
+            (None, None) => self.new_barriers.ask(()).await?,
+            (None, Some(reached)) => self.known_barriers.ask(reached).await?,
+        };
+        if *self.reader.applied.borrow() < index {
+            let mut applied = self.reader.applied.clone();
+            let caught_up =
+                tokio::time::timeout(CATCH_UP_LIMIT, applied.wait_for(|&applied| applied >= index));
+            Box::pin(caught_up).await.ok().and_then(Result::ok).ok_or(Error::NoLeader)?;
+        }
+        self.complete_until.fetch_max(stamp.timestamp.0, Ordering::Release);
+        Ok(stamp)
+    }
+}

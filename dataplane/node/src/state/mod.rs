@@ -1,0 +1,220 @@
+//! The node's replicated state, and how each command of the log changes it.
+//!
+//! Rows reach the bucket in two commands. `Seal` sets the memtable aside, and the rest of the
+//! state at that point is the snapshot. `Flushed` puts files in the memtable's place, after which
+//! that snapshot may replace the log. A pod restored from it reads nothing until it gets there.
+
+mod moves;
+mod splits;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use bytes::Bytes;
+pub use moves::Handoff;
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+pub use splits::Split;
+use toji_encoding::key::DatabaseId;
+use toji_encoding::{KeyRange, Span, Timestamp, record};
+use toji_replication::{Applied, LogId, Machine, SnapshotStep};
+use toji_storage::{Memtable, Run, Version};
+
+use crate::calls::Move;
+use crate::locks::Claim;
+use crate::{CommitName, Outcome, Placed, TxnId};
+
+/// What the log spends on an entry in memory, beside its commands.
+const ENTRY_OVERHEAD_BYTES: usize = 128;
+
+/// A log entry is a list of these. Add new ones at the end.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Command {
+    Commit { name: CommitName, outcome: Outcome, writes: Vec<Placed> },
+    Prepare(TxnId, Prepared),
+    Finish { txn: TxnId, committed_at: Option<Timestamp> },
+    Forbid(TxnId),
+    Seal,
+    Flushed { sealed_at: u64, run: Run },
+    Compacted { range: KeyRange, inputs: Vec<Run>, output: Run, horizon: Timestamp },
+    Freeze(Move),
+    Adopt(Move, Handoff),
+    Release(Move),
+    OpenGeneration(u64),
+    Expire(Timestamp),
+    SetRegister(String, Bytes),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Prepared {
+    pub name: CommitName,
+    pub decider: LogId,
+    pub priority: Timestamp,
+    pub claims: Vec<Claim>,
+    pub writes: Vec<Placed>,
+    /// The entry that prepared it, or 0 if a move brought it.
+    pub index: u64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct State {
+    /// The last entry applied.
+    pub index: u64,
+    /// By their first keys. The first of all holds this log's outcomes.
+    splits: BTreeMap<Bytes, Split>,
+    pub prepared: BTreeMap<TxnId, Prepared>,
+    forbidden: BTreeSet<TxnId>,
+    /// No transaction that began before this can commit, and no read before it is promised.
+    pub horizon: Timestamp,
+    /// That of the latest sweep.
+    pub generation: u64,
+    last_move_epoch: u64,
+    /// The entry that sealed the memtable which is on its way to the bucket.
+    pub sealed_at: Option<u64>,
+    /// Kept for the layers above, which give them their meaning.
+    pub registers: BTreeMap<String, Bytes>,
+    #[serde(skip)]
+    pub active: Memtable,
+    #[serde(skip)]
+    pub sealed: Option<Arc<Memtable>>,
+    #[serde(skip)]
+    log_bytes_since_seal: usize,
+}
+
+impl State {
+    pub fn new(log: LogId) -> Self {
+        let mut state = Self::default();
+        state.insert_split(Split::new(DatabaseId::OUTCOMES.range()));
+        if log == LogId::FIRST {
+            let everything = KeyRange::new(DatabaseId::SYSTEM.key(&[]), DatabaseId::END.key(&[]));
+            state.insert_split(Split::new(everything));
+        }
+        state
+    }
+
+    pub fn memtables(&self, with_sealed: bool) -> impl Iterator<Item = &Memtable> {
+        [&self.active].into_iter().chain(self.sealed.as_deref().filter(|_| with_sealed))
+    }
+
+    pub fn lacks_sealed_rows(&self) -> bool {
+        self.sealed_at.is_some() && self.sealed.is_none()
+    }
+
+    /// The memory that the next flush will free.
+    pub fn unsealed_bytes(&self) -> usize {
+        self.active.bytes().max(self.log_bytes_since_seal)
+    }
+
+    pub fn is_forbidden(&self, txn: &TxnId) -> bool {
+        txn.begin < self.horizon || self.forbidden.contains(txn)
+    }
+
+    /// Whether a write that was prepared by that index may yet commit in `span`, at or before `at`.
+    pub fn has_prepared_write(&self, span: &Span, at: Timestamp, prepared_by: u64) -> bool {
+        (self.prepared.iter().take_while(|(txn, _)| txn.begin < at))
+            .filter(|(_, prepared)| prepared.index <= prepared_by)
+            .any(|(_, prepared)| prepared.writes.iter().any(|write| write.span.overlaps(span)))
+    }
+
+    /// Returns whether the command took effect.
+    fn apply(&mut self, command: Command, snapshot: &mut Option<SnapshotStep>) -> bool {
+        match command {
+            Command::Commit { outcome, .. }
+                if self.is_forbidden(&outcome.txn) || self.is_retired() =>
+            {
+                return false;
+            }
+            Command::Commit { name, outcome, writes } => {
+                let Outcome { timestamp, .. } = outcome;
+                writes.into_iter().for_each(|write| write.apply(timestamp, &mut self.active));
+                let value = Some(Bytes::copy_from_slice(&record::encode(&outcome)));
+                self.active.insert(name.key(), Version { timestamp, value });
+            }
+            Command::Prepare(txn, _) if self.is_forbidden(&txn) => return false,
+            Command::Prepare(txn, prepared) => {
+                self.add_prepared(txn, Prepared { index: self.index, ..prepared })
+            }
+            Command::Finish { txn, committed_at } => {
+                if let Some((prepared, timestamp)) = self.prepared.remove(&txn).zip(committed_at) {
+                    prepared
+                        .writes
+                        .into_iter()
+                        .for_each(|write| write.apply(timestamp, &mut self.active));
+                }
+            }
+            Command::Forbid(txn) => drop(self.forbidden.insert(txn)),
+            Command::Seal if self.sealed_at.is_some() => return false,
+            Command::Seal => {
+                self.sealed = Some(Arc::new(std::mem::take(&mut self.active)));
+                (self.sealed_at, self.log_bytes_since_seal) = (Some(self.index), 0);
+                self.splits.values_mut().for_each(|split| split.is_in_sealed = true);
+                *snapshot = Some(SnapshotStep::Capture(record::encode(self).into()));
+            }
+            Command::Flushed { sealed_at, run }
+                if self.sealed_at != Some(sealed_at) || !self.admits(&run) =>
+            {
+                return false;
+            }
+            Command::Flushed { run, .. } => {
+                for split in self.splits.values_mut().filter(|split| split.is_in_sealed) {
+                    split.tree.add(run.clip(&split.range));
+                    split.is_in_sealed = false;
+                }
+                (self.sealed_at, self.sealed) = (None, None);
+                *snapshot = Some(SnapshotStep::Durable);
+            }
+            Command::Compacted { range, inputs, output, horizon } => {
+                return self.admits(&output)
+                    && self.publish_compaction(&range, &inputs, output, horizon);
+            }
+            Command::Freeze(moving) => return self.freeze(&moving),
+            Command::Adopt(moving, handoff) => return self.adopt(&moving, handoff),
+            Command::Release(moving) => return self.release(&moving),
+            Command::OpenGeneration(generation) => {
+                self.generation = self.generation.max(generation)
+            }
+            Command::Expire(horizon) => {
+                self.horizon = self.horizon.max(horizon);
+                self.forbidden.retain(|txn| txn.begin >= horizon);
+                self.outcomes_mut().tree.expire(horizon);
+            }
+            Command::SetRegister(name, value) => drop(self.registers.insert(name, value)),
+        }
+        true
+    }
+
+    /// A sweep may delete any outdated file that no log reported.
+    fn admits(&self, new_run: &Run) -> bool {
+        new_run.files().all(|file| !file.origin.is_outdated_in(self.generation))
+    }
+
+    /// A move can bring together parts of one transaction that were prepared apart.
+    fn add_prepared(&mut self, txn: TxnId, mut prepared: Prepared) {
+        if let Some(other) = self.prepared.remove(&txn) {
+            prepared.claims.extend(other.claims);
+            prepared.writes.extend(other.writes);
+            prepared.index = prepared.index.min(other.index);
+        }
+        self.prepared.insert(txn, prepared);
+    }
+}
+
+pub struct Shared(pub RwLock<State>);
+
+impl Machine for Shared {
+    fn apply(&self, index: u64, entry: &[u8]) -> Result<Applied, toji_encoding::Error> {
+        let commands: Vec<Command> = record::decode(entry)?;
+        let mut state = self.0.write();
+        state.index = index;
+        state.log_bytes_since_seal += entry.len() + ENTRY_OVERHEAD_BYTES;
+        let mut snapshot = None;
+        let verdicts =
+            commands.into_iter().map(|command| state.apply(command, &mut snapshot)).collect();
+        Ok(Applied { verdicts, snapshot })
+    }
+
+    fn restore(&self, snapshot: &[u8]) -> Result<(), toji_encoding::Error> {
+        *self.0.write() = record::decode(snapshot)?;
+        Ok(())
+    }
+}

@@ -1,0 +1,123 @@
+use std::ops::Bound;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use toji_encoding::key::DatabaseId;
+use toji_encoding::{KeyRange, Span, Timestamp};
+use toji_storage::{Run, Tree};
+
+use super::State;
+
+/// A range of keys: its part of the memtables, and its views of files.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Split {
+    pub range: KeyRange,
+    pub tree: Tree,
+    /// Versions that only earlier reads could see may be gone.
+    pub horizon: Timestamp,
+    /// False for a split that arrived after the seal: what the sealed memtable has of it is stale.
+    pub is_in_sealed: bool,
+    pub is_leaving: bool,
+}
+
+impl Split {
+    pub(super) fn new(range: KeyRange) -> Self {
+        Self {
+            range,
+            tree: Tree::default(),
+            horizon: Timestamp(0),
+            is_in_sealed: false,
+            is_leaving: false,
+        }
+    }
+
+    pub fn holds_outcomes(&self) -> bool {
+        self.range == DatabaseId::OUTCOMES.range()
+    }
+
+    fn part(&self, range: KeyRange) -> Self {
+        Self { tree: self.tree.clip(&range), range, ..*self }
+    }
+}
+
+impl State {
+    pub fn splits(&self) -> impl Iterator<Item = &Split> {
+        self.splits.values()
+    }
+
+    /// The split that serves the first key of `span`, or its last.
+    pub fn serving(&self, span: &Span, from_end: bool) -> Option<&Split> {
+        let bound = match span {
+            Span::Range(range) if from_end => Bound::Excluded(&*range.end),
+            _ => Bound::Included(&**span.start()),
+        };
+        let (_, split) = self.splits.range::<[u8], _>((Bound::Unbounded, bound)).next_back()?;
+        let reaches = match bound {
+            Bound::Excluded(end) => *end <= *split.range.end,
+            _ => *span.start() < split.range.end,
+        };
+        // A retired log still answers for its outcomes.
+        (reaches && (!split.is_leaving || split.holds_outcomes())).then_some(split)
+    }
+
+    pub fn serves(&self, span: &Span) -> bool {
+        let Some(split) = self.serving(span, false) else { return false };
+        let Span::Range(range) = span else { return true };
+        let mut reached = &split.range.end;
+        while *reached < range.end {
+            match self.splits.get(reached) {
+                Some(next) if !next.is_leaving => reached = &next.range.end,
+                _ => return false,
+            }
+        }
+        true
+    }
+
+    pub(super) fn outcomes(&self) -> &Split {
+        self.splits.values().next().expect("every log has outcomes")
+    }
+
+    pub(super) fn outcomes_mut(&mut self) -> &mut Split {
+        self.splits.values_mut().next().expect("every log has outcomes")
+    }
+
+    /// A log that has handed over its outcomes can decide nothing more.
+    pub fn is_retired(&self) -> bool {
+        self.outcomes().is_leaving
+    }
+
+    pub(super) fn insert_split(&mut self, split: Split) {
+        self.splits.insert(split.range.start.clone(), split);
+    }
+
+    /// Makes `key` the first of a split, if it lies within one.
+    pub(super) fn divide(&mut self, key: &Bytes) {
+        let whole = self.serving(&Span::Key(key.clone()), false);
+        if let Some(whole) =
+            whole.filter(|split| split.range.start != *key && !split.holds_outcomes())
+        {
+            let left = whole.part(KeyRange::new(whole.range.start.clone(), key.clone()));
+            let right = whole.part(KeyRange::new(key.clone(), whole.range.end.clone()));
+            self.insert_split(left);
+            self.insert_split(right);
+        }
+    }
+
+    /// Takes effect only if the split and the inputs are still as the compaction found them.
+    pub(super) fn publish_compaction(
+        &mut self,
+        range: &KeyRange,
+        inputs: &[Run],
+        output: Run,
+        horizon: Timestamp,
+    ) -> bool {
+        let split = self
+            .splits
+            .get_mut(&range.start)
+            .filter(|split| split.range == *range && !split.is_leaving);
+        split.is_some_and(|split| {
+            split.horizon = split.horizon.max(horizon);
+            split.tree.replace(inputs, output)
+        })
+    }
+}

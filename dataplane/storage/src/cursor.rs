@@ -1,0 +1,238 @@
+//! Walks runs key by key, in either direction.
+
+use std::collections::VecDeque;
+
+use toji_encoding::key::{self, DatabaseId};
+use toji_encoding::{KeyRange, Timestamp};
+
+use crate::block::{Block, Entry};
+use crate::file::{Place, local_bounds};
+use crate::{Error, RangeDelete, Run, Store, View, filter};
+
+const MAX_READ_AHEAD_BLOCKS: usize = 64;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Walk {
+    Forward,
+    Backward,
+    /// Forward, over blocks that will not be read again, and so are not cached.
+    Once,
+}
+
+/// A stored key, in the two pieces that a file gives.
+pub type SplitKey<'a> = (DatabaseId, &'a [u8]);
+
+/// Several runs as one.
+pub struct Merge<'a> {
+    cursors: Vec<Cursor<'a>>,
+    walk: Walk,
+}
+
+impl<'a> Merge<'a> {
+    pub async fn open(
+        store: &'a Store,
+        runs: &'a [Run],
+        range: &'a KeyRange,
+        walk: Walk,
+    ) -> Result<Self, Error> {
+        let mut cursors = Vec::new();
+        for views in runs.iter().map(|run| run.views_in(range)).filter(|views| !views.is_empty()) {
+            let mut cursor = Cursor { store, views, range, walk, open: None, read_ahead: 1 };
+            cursor.open_next_view().await?;
+            cursors.push(cursor);
+        }
+        Ok(Self { cursors, walk })
+    }
+
+    /// The range deletes that the same runs hold within `range`.
+    pub async fn range_deletes(
+        store: &Store,
+        runs: &[Run],
+        range: &KeyRange,
+    ) -> Result<Vec<RangeDelete>, Error> {
+        let mut deletes = Vec::new();
+        for run in runs {
+            for view in run.views_in(range) {
+                deletes
+                    .extend(store.range_deletes(view).await?.iter().filter_map(|d| d.clip(range)));
+            }
+        }
+        Ok(deletes)
+    }
+
+    pub fn next_key(&self) -> Option<SplitKey<'_>> {
+        let keys = self.cursors.iter().filter_map(|cursor| cursor.open.as_ref().map(Open::key));
+        if self.walk == Walk::Backward { keys.max() } else { keys.min() }
+    }
+
+    /// Steps past `key`, and shows `visit` each of its versions, in no order.
+    pub async fn take(
+        &mut self,
+        key: SplitKey<'_>,
+        mut visit: impl FnMut(&Block, Entry<'_>),
+    ) -> Result<(), Error> {
+        for cursor in &mut self.cursors {
+            while let Some(open) = cursor.open.as_mut() {
+                let entry = open.block.entry(open.position);
+                if (open.view.database, entry.key) != key {
+                    break;
+                }
+                if entry.timestamp <= open.view.ceiling {
+                    visit(&open.block, entry);
+                }
+                match cursor.walk.step(open.position, open.block.len()) {
+                    Some(position) => open.position = position,
+                    None => Box::pin(cursor.open_next_block()).await?,
+                }
+                if cursor.open.as_ref().is_some_and(|open| !open.is_within_range()) {
+                    Box::pin(cursor.open_next_view()).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Walk {
+    fn step(self, position: usize, length: usize) -> Option<usize> {
+        match self {
+            Self::Backward => position.checked_sub(1),
+            _ => Some(position + 1).filter(|&next| next < length),
+        }
+    }
+}
+
+struct Cursor<'a> {
+    store: &'a Store,
+    /// Those not opened yet.
+    views: &'a [View],
+    range: &'a KeyRange,
+    walk: Walk,
+    open: Option<Open<'a>>,
+    /// Grows with each miss, so that a long scan is limited by bandwidth and not by latency.
+    read_ahead: usize,
+}
+
+struct Open<'a> {
+    view: &'a View,
+    bounds: (&'a [u8], &'a [u8]),
+    index: Block,
+    index_position: usize,
+    block: Block,
+    position: usize,
+    /// The blocks that come next, already fetched.
+    ahead: VecDeque<Block>,
+}
+
+impl Open<'_> {
+    fn key(&self) -> SplitKey<'_> {
+        (self.view.database, self.block.entry(self.position).key)
+    }
+
+    fn is_within_range(&self) -> bool {
+        (self.bounds.0..self.bounds.1).contains(&self.key().1)
+    }
+}
+
+impl<'a> Cursor<'a> {
+    async fn open_next_view(&mut self) -> Result<(), Error> {
+        self.open = None;
+        while let Some(view) = match self.walk {
+            Walk::Backward => self.views.split_off_last(),
+            _ => self.views.split_off_first(),
+        } {
+            self.open = self.seek(view).await?.filter(Open::is_within_range);
+            if self.open.is_some() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn seek(&self, view: &'a View) -> Result<Option<Open<'a>>, Error> {
+        let (section, prefix) = (&view.section, view.database.prefix());
+        let (mut start, mut end) = local_bounds(view.database, &view.range);
+        start = start.max(self.range.start.strip_prefix(&prefix).unwrap_or(start));
+        end = end.min(self.range.end.strip_prefix(&prefix).unwrap_or(end));
+
+        let root = key::root(start);
+        if root.len() < start.len() && end.starts_with(root) {
+            let filter = self.store.block(section.file, section.filter).await?;
+            if !filter::may_hold(&filter.0, filter::hash(root)) {
+                return Ok(None);
+            }
+        }
+
+        let index = self.store.block(section.file, section.index).await?;
+        let block_at = async |at| self.store.block(section.file, place_in(&index, at)).await;
+        let bound = if self.walk == Walk::Backward { end } else { start };
+        let mut index_position = index.seek(bound, Timestamp::MAX);
+        let mut found = None;
+        if index_position < index.len() {
+            let block = block_at(index_position).await?;
+            found = Some((block.seek(bound, Timestamp::MAX), block));
+        }
+        if self.walk == Walk::Backward {
+            found = match found {
+                Some((position @ 1.., block)) => Some((position - 1, block)),
+                _ if index_position == 0 => None,
+                _ => {
+                    index_position -= 1;
+                    let block = block_at(index_position).await?;
+                    Some((block.len() - 1, block))
+                }
+            };
+        }
+        let (bounds, ahead) = ((start, end), VecDeque::new());
+        Ok(found.map(|(position, block)| Open {
+            view,
+            bounds,
+            index,
+            index_position,
+            block,
+            position,
+            ahead,
+        }))
+    }
+
+    async fn open_next_block(&mut self) -> Result<(), Error> {
+        let (store, walk) = (self.store, self.walk);
+        let open = self.open.as_mut().expect("a block has just ended");
+        let Some(next) = walk.step(open.index_position, open.index.len()) else {
+            return self.open_next_view().await;
+        };
+        let file = open.view.section.file;
+        let known =
+            open.ahead.pop_front().or_else(|| store.cached(file, place_in(&open.index, next)));
+        open.block = match known {
+            Some(block) => block,
+            None => {
+                self.read_ahead = (self.read_ahead * 4).min(MAX_READ_AHEAD_BLOCKS);
+                let wanted = match walk {
+                    Walk::Backward => (next + 1).saturating_sub(self.read_ahead)..next + 1,
+                    _ => next..(next + self.read_ahead).min(open.index.len()),
+                };
+                let places: Vec<_> = wanted.map(|at| place_in(&open.index, at)).collect();
+                let mut blocks = store.fetch(file, &places).await?;
+                if walk != Walk::Once {
+                    places
+                        .iter()
+                        .zip(&blocks)
+                        .for_each(|(&place, block)| store.remember(file, place, block));
+                }
+                if walk == Walk::Backward {
+                    blocks.reverse();
+                }
+                open.ahead = blocks.into();
+                open.ahead.pop_front().expect("at least one block was fetched")
+            }
+        };
+        open.index_position = next;
+        open.position = if walk == Walk::Backward { open.block.len() - 1 } else { 0 };
+        Ok(())
+    }
+}
+
+fn place_in(index: &Block, position: usize) -> Place {
+    Place::from_index(index.entry(position).value)
+}

@@ -1,0 +1,143 @@
+use bytes::{Bytes, BytesMut};
+use toji_encoding::key::{self, DatabaseId};
+use toji_encoding::{KeyRange, Timestamp};
+
+use crate::cursor::{Merge, Walk};
+use crate::memtable::visible;
+use crate::{Error, Memtable, RangeDelete, Row, Store, Tree, Version};
+
+/// Bounds the time for which a scan holds up the log, which is waiting to write the memtable.
+const MAX_MEMTABLE_KEYS: usize = 1024;
+
+/// What a page may still take.
+#[derive(Debug)]
+pub struct Budget {
+    pub rows: usize,
+    pub bytes: usize,
+    /// Counts the keys that are passed over too, so that a page's time is bounded.
+    pub keys: usize,
+}
+
+impl Budget {
+    pub fn is_spent(&self) -> bool {
+        self.rows == 0 || self.bytes == 0 || self.keys == 0
+    }
+
+    pub fn spend(&mut self, row: Option<&Row>) {
+        self.keys = self.keys.saturating_sub(1);
+        if let Some(row) = row {
+            self.rows = self.rows.saturating_sub(1);
+            self.bytes = self.bytes.saturating_sub(row.key.len() + row.value.len());
+        }
+    }
+}
+
+/// One page of a range at a timestamp. It first copies what it needs from the memtables, while
+/// its caller keeps them still, and then merges that with the files, which may take a while.
+pub struct Scan<'a> {
+    /// Shrinks to the part for which the memtables have been copied.
+    range: KeyRange,
+    at: Timestamp,
+    reverse: bool,
+    tags: &'a [u32],
+    recent: Vec<(Bytes, Version)>,
+    deletes: Vec<RangeDelete>,
+}
+
+impl<'a> Scan<'a> {
+    /// Gives only keys whose last tag is among `tags`, unless there are none.
+    pub fn new(range: KeyRange, at: Timestamp, reverse: bool, tags: &'a [u32]) -> Self {
+        Self { range, at, reverse, tags, recent: Vec::new(), deletes: Vec::new() }
+    }
+
+    pub fn include(&mut self, memtable: &Memtable, budget: &Budget) {
+        let mut keys = memtable.range(&self.range);
+        let (mut seen, mut live) = (0, 0);
+        while let Some((key, versions)) = if self.reverse { keys.next_back() } else { keys.next() }
+        {
+            if seen == MAX_MEMTABLE_KEYS || live == budget.rows {
+                self.range = self.before(key);
+                break;
+            }
+            seen += 1;
+            if let Some(version) = visible(versions, self.at).filter(|_| self.wants(key)) {
+                live += usize::from(version.value.is_some());
+                self.recent.push((key.clone(), version.clone()));
+            }
+        }
+        self.deletes.extend(memtable.range_deletes().iter().filter_map(|d| d.clip(&self.range)));
+    }
+
+    /// Adds the rows to `rows`, and returns the part of the range that they cover.
+    pub async fn finish(
+        mut self,
+        store: &Store,
+        tree: &Tree,
+        budget: &mut Budget,
+        rows: &mut Vec<Row>,
+    ) -> Result<KeyRange, Error> {
+        let mut recent = std::mem::take(&mut self.recent);
+        recent.retain(|(key, _)| self.range.contains(key));
+        recent.sort_by(|a, b| if self.reverse { b.0.cmp(&a.0) } else { a.0.cmp(&b.0) });
+        let mut recent = recent.into_iter().peekable();
+
+        self.deletes.extend(Merge::range_deletes(store, tree.runs(), &self.range).await?);
+        let walk = if self.reverse { Walk::Backward } else { Walk::Forward };
+        let mut files = Merge::open(store, tree.runs(), &self.range, walk).await?;
+        let mut key_space = BytesMut::new();
+        loop {
+            let in_memory = recent.peek().map(|(key, _)| key);
+            let key = match (files.next_key(), in_memory) {
+                (None, None) => return Ok(self.range.clone()),
+                (None, Some(key)) => key.clone(),
+                (Some(stored), Some(key)) if (DatabaseId::split(key) < stored) != self.reverse => {
+                    key.clone()
+                }
+                (Some((database, key)), _) => {
+                    if key_space.capacity() < DatabaseId::LENGTH + key.len() {
+                        key_space.reserve(16 * (DatabaseId::LENGTH + key.len()));
+                    }
+                    key_space.extend_from_slice(&database.prefix());
+                    key_space.extend_from_slice(key);
+                    key_space.split().freeze()
+                }
+            };
+            if budget.is_spent() {
+                return Ok(self.before(&key));
+            }
+
+            let mut newest = RangeDelete::covering(&self.deletes, &key, self.at);
+            while let Some((_, version)) = recent.next_if(|(own, _)| *own == key) {
+                newest = Version::newest(newest, Some(version));
+            }
+            let wanted = self.wants(&key);
+            files
+                .take(DatabaseId::split(&key), |block, entry| {
+                    let is_older = newest.as_ref().is_some_and(|v| entry.timestamp < v.timestamp);
+                    if wanted && entry.timestamp <= self.at && !is_older {
+                        newest = Version::newest(newest.take(), Some(block.version(&entry)));
+                    }
+                })
+                .await?;
+            let row = newest.and_then(|Version { timestamp, value }| {
+                Some(Row { key, value: value?, timestamp })
+            });
+            budget.spend(row.as_ref());
+            rows.extend(row);
+        }
+    }
+
+    fn wants(&self, stored_key: &[u8]) -> bool {
+        self.tags.is_empty()
+            || key::last_tag(&stored_key[DatabaseId::LENGTH..])
+                .is_some_and(|tag| self.tags.contains(&tag))
+    }
+
+    /// The part of the range that the scan passes before it meets `key`.
+    fn before(&self, key: &Bytes) -> KeyRange {
+        match self.reverse {
+            true => KeyRange::new(key::successor(key), self.range.end.clone()),
+            false => KeyRange::new(self.range.start.clone(), key.clone()),
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! Table files in the bucket, behind a cache of their blocks.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foyer_memory::{Cache, CacheBuilder, S3FifoConfig};
+use futures::{StreamExt, TryStreamExt};
+use object_store::{ObjectStore, ObjectStoreExt};
+use toji_encoding::key::DatabaseId;
+use toji_encoding::{KeyRange, Timestamp};
+use toji_env::Env;
+
+use crate::block::Block;
+use crate::file::{self, FileBuilder, Place};
+use crate::{Error, FileName, Memtable, Origin, RangeDelete, Run, Tree, Version, View, filter};
+
+#[derive(Clone)]
+pub struct Store {
+    pub(crate) env: Env,
+    bucket: Arc<dyn ObjectStore>,
+    cache: Cache<(FileName, u64), Bytes>,
+    /// A file ends at the first key after it reaches this size. It is built in memory.
+    pub(crate) file_bytes: usize,
+}
+
+impl Store {
+    pub fn new(
+        env: Env,
+        bucket: Arc<dyn ObjectStore>,
+        cache_bytes: usize,
+        file_bytes: usize,
+    ) -> Self {
+        const OVERHEAD_BYTES: usize = 256;
+        let cache = CacheBuilder::new(cache_bytes)
+            .with_shards(4)
+            .with_eviction_config(S3FifoConfig::default())
+            .with_weighter(|_: &(FileName, u64), block: &Bytes| block.len() + OVERHEAD_BYTES)
+            .build();
+        Self { env, bucket, cache, file_bytes }
+    }
+
+    /// The newest version of `key` at `at`, of those in `tree` and the one `found` so far.
+    pub async fn get(
+        &self,
+        tree: &Tree,
+        stored_key: &[u8],
+        at: Timestamp,
+        mut found: Option<Version>,
+    ) -> Result<Option<Version>, Error> {
+        let key = &stored_key[DatabaseId::LENGTH..];
+        let hash = filter::hash(key);
+        for view in tree.runs().iter().filter_map(|run| run.view_of(stored_key)) {
+            let (section, at) = (&view.section, at.min(view.ceiling));
+            if section.oldest > at || found.as_ref().is_some_and(|v| v.timestamp > section.newest) {
+                continue;
+            }
+            if section.range_deletes.is_some() {
+                let deletes = Box::pin(self.range_deletes(view)).await?;
+                found = Version::newest(found, RangeDelete::covering(&deletes, stored_key, at));
+            }
+            if !filter::may_hold(&self.block(section.file, section.filter).await?.0, hash) {
+                continue;
+            }
+            let index = self.block(section.file, section.index).await?;
+            let position = index.seek(key, at);
+            if position < index.len() {
+                let place = Place::from_index(index.entry(position).value);
+                let block = self.block(section.file, place).await?;
+                let entry = block.entry(block.seek(key, at));
+                if entry.key == key {
+                    found = Version::newest(found, Some(block.version(&entry)));
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    pub(crate) async fn range_deletes(&self, view: &View) -> Result<Vec<RangeDelete>, Error> {
+        let Some(place) = view.section.range_deletes else { return Ok(Vec::new()) };
+        let block = self.block(view.section.file, place).await?;
+        let entries = (0..block.len()).map(|position| block.entry(position));
+        let deletes = entries.filter(|entry| entry.timestamp <= view.ceiling).filter_map(|entry| {
+            let end = view.database.key(entry.value.unwrap_or_default());
+            let range = KeyRange::new(view.database.key(entry.key), end);
+            RangeDelete { range, timestamp: entry.timestamp }.clip(&view.range)
+        });
+        Ok(deletes.collect())
+    }
+
+    pub(crate) fn cached(&self, file: FileName, place: Place) -> Option<Block> {
+        self.cache.get(&(file, place.offset)).map(|entry| Block(entry.value().clone()))
+    }
+
+    pub(crate) fn remember(&self, file: FileName, place: Place, block: &Block) {
+        self.cache.insert((file, place.offset), block.0.clone());
+    }
+
+    pub(crate) async fn block(&self, file: FileName, place: Place) -> Result<Block, Error> {
+        if let Some(block) = self.cached(file, place) {
+            return Ok(block);
+        }
+        let block = Box::pin(self.fetch(file, &[place])).await?.remove(0);
+        self.remember(file, place, &block);
+        Ok(block)
+    }
+
+    /// Reads blocks that follow one another in a file, with one request.
+    pub(crate) async fn fetch(
+        &self,
+        file: FileName,
+        places: &[Place],
+    ) -> Result<Vec<Block>, Error> {
+        let start = places[0].offset;
+        let range = start..places[places.len() - 1].end();
+        let bytes =
+            self.bucket.get_range(&file.path(), range).await.map_err(|error| match error {
+                object_store::Error::NotFound { .. } => Error::Missing(file),
+                error => unavailable(error),
+            })?;
+        let load = |place: &Place| {
+            let stored = bytes.get((place.offset - start) as usize..(place.end() - start) as usize);
+            let damaged = |cause| Error::Damaged { file, offset: place.offset, cause };
+            file::load(stored.unwrap_or_default()).map(Block).map_err(damaged)
+        };
+        places.iter().map(load).collect()
+    }
+
+    /// Writes a whole memtable to new files.
+    pub async fn flush(&self, memtable: Arc<Memtable>, origin: Origin) -> Result<Run, Error> {
+        let mut rest = KeyRange::new(DatabaseId(0).key(&[]), DatabaseId::END.key(&[]));
+        let mut views = Vec::new();
+        while !rest.is_empty() {
+            let mut file = self.new_file(origin, rest.start.clone(), memtable.range_deletes());
+            let (memtable, file_bytes, range) = (memtable.clone(), self.file_bytes, rest.clone());
+            let build = move || {
+                for (key, versions) in memtable.range(&range) {
+                    if file.bytes() >= file_bytes {
+                        return (file, key.clone());
+                    }
+                    file.add(key, versions.iter().rev());
+                }
+                (file, range.end)
+            };
+            let (file, end) = self.env.compute(build).await;
+            views.extend(self.upload(file, &end).await?);
+            rest.start = end;
+        }
+        Ok(Run(views.into()))
+    }
+
+    pub(crate) fn new_file(
+        &self,
+        origin: Origin,
+        start: Bytes,
+        deletes: &[RangeDelete],
+    ) -> FileBuilder {
+        let name = FileName { origin, nonce: [self.env.random(), self.env.random()] };
+        FileBuilder::new(name, start, deletes.to_vec())
+    }
+
+    pub(crate) async fn upload(&self, file: FileBuilder, end: &Bytes) -> Result<Vec<View>, Error> {
+        let (name, contents, views) = file.finish(end);
+        if !views.is_empty() {
+            self.bucket.put(&name.path(), contents.into()).await.map_err(unavailable)?;
+        }
+        Ok(views)
+    }
+
+    /// The table files in the bucket. Objects that Toji did not name are left out.
+    pub async fn list(&self) -> Result<BTreeSet<FileName>, Error> {
+        let objects = self.bucket.list(Some(&file::FOLDER.into())).map_err(unavailable);
+        objects
+            .try_filter_map(async |object| Ok(FileName::parse(&object.location)))
+            .try_collect()
+            .await
+    }
+
+    pub async fn delete(&self, files: Vec<FileName>) -> Result<(), Error> {
+        let paths = futures::stream::iter(files).map(|file| Ok(file.path())).boxed();
+        let mut results = self.bucket.delete_stream(paths);
+        while let Some(result) = results.next().await {
+            match result {
+                Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
+                Err(error) => return Err(unavailable(error)),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn unavailable(error: object_store::Error) -> Error {
+    Error::Unavailable(error.to_string())
+}

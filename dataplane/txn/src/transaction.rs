@@ -1,0 +1,151 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use toji_encoding::Timestamp;
+use toji_node::calls::{Finish, Lock, LockedRead, Locker};
+use toji_node::{Row, Ticket, TxnId};
+use toji_replication::LogId;
+
+use crate::patience::patiently;
+use crate::{Client, Error, Read};
+
+/// Names a commit that has no transaction id known to the client, so that it is applied once.
+#[derive(Debug, Clone)]
+pub struct RequestId {
+    pub name: u128,
+    /// A stored key that every resend computes alike. Its owner decides the commit.
+    pub anchor: Bytes,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Begin {
+    /// The lower wins a conflict. It is the begin timestamp unless inherited from an earlier attempt.
+    pub priority: Option<Timestamp>,
+    pub request: Option<RequestId>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Phase {
+    #[default]
+    Open,
+    Preparing,
+    /// The deciding log may have the commit, so only it can say how this ends.
+    Deciding,
+    Ended,
+    RolledBack,
+}
+
+#[derive(Default)]
+pub(crate) struct Progress {
+    pub phase: Phase,
+    /// The nodes that may hold locks, with the tickets of those that are known to.
+    pub nodes: BTreeMap<LogId, Option<Ticket>>,
+}
+
+/// A read-write transaction. It keeps its locks alive; dropping it releases them.
+pub struct Transaction {
+    pub(crate) client: Client,
+    pub(crate) request: Option<RequestId>,
+    pub(crate) progress: Arc<Mutex<Progress>>,
+    id: TxnId,
+    priority: Timestamp,
+}
+
+impl Transaction {
+    pub(crate) fn new(
+        client: Client,
+        id: TxnId,
+        begin: Begin,
+        progress: Arc<Mutex<Progress>>,
+    ) -> Self {
+        Self {
+            client,
+            id,
+            priority: begin.priority.unwrap_or(id.begin),
+            request: begin.request,
+            progress,
+        }
+    }
+
+    pub fn id(&self) -> TxnId {
+        self.id
+    }
+
+    pub fn priority(&self) -> Timestamp {
+        self.priority
+    }
+
+    /// Locks what a page covers, and reads its latest committed versions.
+    pub async fn read(&self, read: &mut Read, lock: Lock) -> Result<Vec<Row>, Error> {
+        let result =
+            patiently!(&self.client, self.read_once(read, lock).await).map_err(Error::from);
+        if let Err(Error::Aborted(_)) = result {
+            self.rollback();
+        }
+        result
+    }
+
+    async fn read_once(&self, read: &mut Read, lock: Lock) -> Result<Vec<Row>, toji_node::Error> {
+        let Some((node, page)) = read.next_page(&self.client.map()) else { return Ok(Vec::new()) };
+        let call = LockedRead { locker: self.approach(node, Phase::Open)?, page, lock };
+        let (rows, ticket) = self.client.call(node, &call).await?;
+        self.keep_ticket(node, ticket)?;
+        Ok(read.advance(&call.page, rows))
+    }
+
+    /// Releases the locks, unless the commit has begun. Later calls fail with `Aborted`.
+    pub fn rollback(&self) {
+        let mut progress = self.progress.lock();
+        if progress.phase == Phase::Open {
+            self.end(&mut progress, None);
+            progress.phase = Phase::RolledBack;
+        }
+    }
+
+    /// The next try after `Aborted`, with the same priority and request.
+    pub async fn again(&self) -> Result<Self, Error> {
+        self.client
+            .begin(Begin { priority: Some(self.priority), request: self.request.clone() })
+            .await
+    }
+
+    /// Notes that `node` is about to be asked for locks, which is right only in this phase.
+    pub(crate) fn approach(&self, node: LogId, phase: Phase) -> Result<Locker, toji_node::Error> {
+        let mut progress = self.progress.lock();
+        if progress.phase != phase {
+            return Err(toji_node::Error::Forbidden);
+        }
+        Ok(Locker {
+            txn: self.id,
+            priority: self.priority,
+            ticket: *progress.nodes.entry(node).or_default(),
+        })
+    }
+
+    /// Two calls that crossed may have been given their locks under different tickets.
+    pub(crate) fn keep_ticket(&self, node: LogId, ticket: Ticket) -> Result<(), toji_node::Error> {
+        match self.progress.lock().nodes.get_mut(&node).map(|kept| *kept.get_or_insert(ticket)) {
+            Some(kept) if kept == ticket => Ok(()),
+            _ => Err(toji_node::Error::Wounded),
+        }
+    }
+
+    pub(crate) fn end(&self, progress: &mut Progress, committed_at: Option<Timestamp>) {
+        progress.phase = Phase::Ended;
+        for node in std::mem::take(&mut progress.nodes).into_keys() {
+            self.client.finish_later(node, Finish { txn: self.id, committed_at });
+        }
+    }
+}
+
+impl Drop for Transaction {
+    fn drop(&mut self) {
+        self.client.forget(self.id);
+        let mut progress = self.progress.lock();
+        if progress.phase != Phase::Deciding {
+            self.end(&mut progress, None);
+        }
+    }
+}
