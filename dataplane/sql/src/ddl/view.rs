@@ -1,0 +1,67 @@
+use std::sync::Arc;
+
+use toji_schema::{Error, Field, Result, Schema, View};
+
+use super::{Editor, validate};
+use crate::{analyze::Analyzer, settings::Settings};
+
+/// The columns of a view, and the names of all the views that it uses.
+pub fn analyze(schema: &Schema, view: &View) -> Result<(Vec<Field>, Vec<String>)> {
+    let settings = Settings::of(schema)?;
+    let mut analyzer = Analyzer::new(schema, &settings, None, Vec::new());
+    let relation = analyzer.view(&view.sql)?;
+    if analyzer.uses.star || analyzer.uses.for_update || relation.is_value {
+        return Err(Error::invalid(
+            "A view cannot use SELECT *, FOR UPDATE or a value table as its result",
+        ));
+    }
+    let columns: Vec<_> = relation.columns.iter().map(|column| column.field()).collect();
+    for (position, Field { name, ty }) in columns.iter().enumerate() {
+        validate::name("Column", name)?;
+        if columns[..position].iter().any(|other| other.name.eq_ignore_ascii_case(name)) {
+            return Err(Error::invalid(format!("The view has more than one column named {name}")));
+        }
+        if ty.fields().is_some() {
+            return Err(Error::invalid(format!("Column {name} of a view cannot be a STRUCT")));
+        }
+    }
+    Ok((columns, analyzer.uses.views))
+}
+
+impl Editor {
+    pub(super) fn create_view(
+        &mut self,
+        name: &str,
+        sql: &str,
+        definer_rights: bool,
+        replace: bool,
+    ) -> Result<()> {
+        let view = View { name: name.to_owned(), sql: sql.to_owned(), definer_rights };
+        let (_, used) = analyze(&self.schema, &view).map_err(|error| {
+            Error::new(error.code, format!("Error parsing the definition of view {name}: {error}"))
+        })?;
+        let replaced = self.schema.views.iter().position(|old| replace && old.name == name);
+        if used.iter().any(|used| used == name) {
+            return Err(Error::precondition(format!("View {name} would depend on itself.")));
+        }
+        // It and the views that use it go last, so that each is still after those that it uses.
+        let mut users = Vec::new();
+        if let Some(position) = replaced {
+            let before = self.schema.clone();
+            let uses_it = |other: &mut Arc<View>| {
+                analyze(&before, other).is_ok_and(|(_, used)| used.iter().any(|used| used == name))
+            };
+            users.extend(self.schema.views.extract_if(.., uses_it));
+            self.schema.views.remove(position);
+        }
+        self.claim("View", name)?;
+        self.schema.views.extend([Arc::new(view)].into_iter().chain(users));
+        Ok(())
+    }
+
+    pub(super) fn drop_view(&mut self, name: &str) -> Result<()> {
+        let position = self.schema.views.iter().position(|view| view.name == name);
+        self.schema.views.remove(position.ok_or_else(|| self.not_found("VIEW", name))?);
+        Ok(())
+    }
+}

@@ -1,0 +1,136 @@
+use toji_schema::{Result, Value};
+
+use super::{BATCH_ROWS, Operator, Run, open};
+use crate::plan::{Node, Slot};
+
+const BATCH_BYTES: usize = 1 << 20;
+
+/// Rows of one width.
+#[derive(Debug, Default)]
+pub struct Batch {
+    values: Vec<Value>,
+    rows: usize,
+    bytes: usize,
+    /// No batch follows.
+    pub(super) last: bool,
+}
+
+impl Batch {
+    pub fn len(&self) -> usize {
+        self.rows
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows == 0
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = &[Value]> {
+        (0..self.rows).map(|position| self.row(position))
+    }
+
+    /// Row after row.
+    pub fn into_values(self) -> Vec<Value> {
+        self.values
+    }
+
+    pub(super) fn row(&self, position: usize) -> &[Value] {
+        let width = self.values.len() / self.rows;
+        &self.values[position * width..][..width]
+    }
+
+    /// Adds the row that is in these slots, and returns its size in bytes.
+    #[inline]
+    pub(super) fn push(&mut self, slots: &[Slot], frame: &[Value]) -> usize {
+        let bytes = slots.iter().map(|slot| frame[*slot].size()).sum::<usize>();
+        self.values.extend(slots.iter().map(|slot| frame[*slot].clone()));
+        self.rows += 1;
+        self.bytes += bytes;
+        bytes
+    }
+
+    #[inline]
+    pub(super) fn load(&self, position: usize, slots: &[Slot], frame: &mut [Value]) {
+        load(&self.values[position * slots.len()..], slots, frame);
+    }
+
+    #[inline]
+    pub(super) fn is_full(&self, wanted: usize) -> bool {
+        self.rows >= wanted.clamp(1, BATCH_ROWS) || self.bytes >= BATCH_BYTES
+    }
+
+    pub(super) fn ending(self, last: bool) -> Result<Self> {
+        Ok(Self { last, ..self })
+    }
+}
+
+#[inline]
+pub fn load(row: &[Value], slots: &[Slot], frame: &mut [Value]) {
+    for (slot, value) in slots.iter().zip(row) {
+        frame[*slot] = value.clone();
+    }
+}
+
+pub fn gather(slots: &[Slot], frame: &[Value]) -> Vec<Value> {
+    slots.iter().map(|slot| frame[*slot].clone()).collect()
+}
+
+/// An operator as its parent sees it: rows, loaded into the frame one at a time.
+pub struct Input<'a> {
+    pub node: &'a Node,
+    operator: Box<dyn Operator<'a> + 'a>,
+    batch: Batch,
+    /// Of the next row in the batch.
+    pub position: usize,
+}
+
+impl<'a> Input<'a> {
+    pub fn open(node: &'a Node, run: &mut Run<'a>) -> Self {
+        Self { node, operator: open(node, run), batch: Batch::default(), position: 0 }
+    }
+
+    /// If the batch is used up, gets the next that has rows, and says whether it did.
+    pub async fn refill(&mut self, run: &mut Run<'a>, wanted: usize) -> Result<bool> {
+        while self.position == self.batch.rows && !self.batch.last {
+            self.batch = self.operator.next(run, wanted).await?;
+            self.position = 0;
+            run.profile.counts_mut(self.node.id).0 += self.batch.rows as u64;
+            run.step(self.batch.rows + 1).await;
+            if !self.batch.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Loads the next row of this batch, if there is one.
+    #[inline]
+    pub fn advance(&mut self, run: &mut Run<'a>) -> bool {
+        let has_row = self.position < self.batch.rows;
+        if has_row {
+            self.position += 1;
+            self.reload(run);
+        }
+        has_row
+    }
+
+    /// Loads again the row that was last advanced to.
+    #[inline]
+    pub fn reload(&self, run: &mut Run<'a>) {
+        self.batch.load(self.position - 1, &self.node.output, &mut run.frame);
+    }
+
+    /// Loads the next row of any batch, if there is one.
+    pub async fn next(&mut self, run: &mut Run<'a>, wanted: usize) -> Result<bool> {
+        self.refill(run, wanted).await?;
+        Ok(self.advance(run))
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.batch.last && self.position == self.batch.rows
+    }
+
+    pub fn take_batch(&mut self) -> Option<Batch> {
+        let rest = Batch { last: self.batch.last, ..Batch::default() };
+        Some(std::mem::replace(&mut self.batch, rest)).filter(|batch| !batch.is_empty())
+    }
+}

@@ -1,0 +1,170 @@
+//! Expressions. Most never wait, and are evaluated by plain recursion. One with a subquery or a
+//! sequence in it takes the same steps in a future, down to the parts that have none.
+
+use futures::future::BoxFuture;
+use toji_schema::{Error, Result, Sequence, Value};
+
+use super::{BATCH_ROWS, Input, Run};
+use crate::{
+    functions::{apply, equal},
+    plan::{Expr, Op, Subquery, SubqueryKind},
+};
+
+/// Expands to the value of an expression, given the name of a macro that evaluates an argument.
+macro_rules! evaluate {
+    ($run:ident, $expr:ident, $value:ident) => {
+        match &$expr.op {
+            Op::Const(value) => Ok(value.clone()),
+            Op::Slot(slot) => Ok($run.frame[*slot].clone()),
+            Op::Logic { decider } => {
+                let mut result = Value::Bool(!decider);
+                for operand in &$expr.args {
+                    match $value!(operand) {
+                        Value::Bool(truth) if truth == *decider => return Ok(truth.into()),
+                        Value::Null => result = Value::Null,
+                        _ => {}
+                    }
+                }
+                Ok(result)
+            }
+            Op::Case => {
+                let (subject, mut rest) = $expr.args.split_at(1 - $expr.args.len() % 2);
+                let subject = if let [given] = subject { $value!(given) } else { true.into() };
+                while let [test, _, after @ ..] = rest {
+                    let matches = equal(&subject, &$value!(test)) == Some(true);
+                    rest = if matches { &rest[1..2] } else { after };
+                }
+                Ok($value!(&rest[0]))
+            }
+            Op::Coalesce => {
+                for candidate in &$expr.args {
+                    let value = $value!(candidate);
+                    if !value.is_null() {
+                        return Ok(value);
+                    }
+                }
+                Ok(Value::Null)
+            }
+            Op::Let(slots) => {
+                for (slot, variable) in slots.iter().zip(&$expr.args) {
+                    $run.frame[*slot] = $value!(variable);
+                }
+                Ok($value!(&$expr.args[slots.len()]))
+            }
+            _ => {
+                let start = $run.stack.len();
+                for arg in &$expr.args {
+                    let value = $value!(arg);
+                    $run.stack.push(value);
+                }
+                let result = apply($expr, &$run.stack[start..], &$run.env);
+                $run.stack.truncate(start);
+                result
+            }
+        }
+    };
+}
+
+impl<'a> Run<'a> {
+    #[inline]
+    pub async fn eval(&mut self, expr: &'a Expr) -> Result<Value> {
+        if expr.traits.waits { self.eval_waiting(expr).await } else { self.eval_now(expr) }
+    }
+
+    pub(super) async fn eval_all(
+        &mut self,
+        all: impl Iterator<Item = &'a Expr> + Send,
+        out: &mut Vec<Value>,
+    ) -> Result<()> {
+        out.clear();
+        for expr in all {
+            out.push(self.eval(expr).await?);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn holds(&mut self, conditions: &'a [Expr]) -> Result<bool> {
+        for condition in conditions {
+            if !matches!(self.eval(condition).await?, Value::Bool(true)) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// A number of rows, as LIMIT and its like take.
+    pub(super) fn count(&mut self, expr: &Expr) -> Result<usize> {
+        match self.eval_now(expr)? {
+            Value::Int64(count @ 0..) => Ok(count as usize),
+            other => Err(Error::out_of_range(format!(
+                "A count of rows, such as a LIMIT or an OFFSET, cannot be {other}"
+            ))),
+        }
+    }
+
+    pub(super) fn eval_now(&mut self, expr: &Expr) -> Result<Value> {
+        macro_rules! now {
+            ($arg:expr) => {
+                self.eval_now($arg)?
+            };
+        }
+        evaluate!(self, expr, now)
+    }
+
+    fn eval_waiting(&mut self, expr: &'a Expr) -> BoxFuture<'_, Result<Value>> {
+        macro_rules! later {
+            ($arg:expr) => {
+                self.eval($arg).await?
+            };
+        }
+        match &expr.op {
+            Op::Subquery(subquery) => Box::pin(self.subquery(subquery)),
+            Op::Sequence { sequence, next } => Box::pin(self.sequence(sequence, *next)),
+            _ => Box::pin(async move { evaluate!(self, expr, later) }),
+        }
+    }
+
+    async fn sequence(&mut self, sequence: &Sequence, next: bool) -> Result<Value> {
+        if !next {
+            return Ok(self.host.last_counter(sequence).await?.into());
+        }
+        // Consecutive counters are spread evenly, so a range that is skipped this often is all.
+        for _ in 0..1 << 20 {
+            if let Some(value) = sequence.value(self.host.next_counter(sequence).await?) {
+                return Ok(value.into());
+            }
+            self.step(1).await;
+        }
+        Err(Error::precondition("The sequence's skip range leaves it no values"))
+    }
+
+    async fn subquery(&mut self, subquery: &'a Subquery) -> Result<Value> {
+        if let Some((value, _)) = self.results.get(&subquery.id) {
+            return Ok(value.clone());
+        }
+        let mut input = Input::open(&subquery.plan, self);
+        let (mut values, mut held) = (Vec::new(), self.hold());
+        let most = match subquery.kind {
+            SubqueryKind::Exists => 1,
+            SubqueryKind::Scalar => 2,
+            SubqueryKind::Array => usize::MAX,
+        };
+        while values.len() < most && input.next(self, most.min(BATCH_ROWS)).await? {
+            let value = subquery.column.map_or(Value::Null, |slot| self.frame[slot].clone());
+            held.grow(value.size())?;
+            values.push(value);
+        }
+        let value = match subquery.kind {
+            SubqueryKind::Exists => Value::Bool(!values.is_empty()),
+            SubqueryKind::Array => Value::Array(values.into()),
+            SubqueryKind::Scalar if values.len() < 2 => values.pop().unwrap_or_default(),
+            SubqueryKind::Scalar => {
+                return Err(Error::out_of_range("A scalar subquery produced more than one row"));
+            }
+        };
+        if subquery.constant {
+            self.results.insert(subquery.id, (value.clone(), held));
+        }
+        Ok(value)
+    }
+}
