@@ -8,4 +8,5 @@
 #![allow(clippy::disallowed_methods)]
 
 pub mod client;
+pub mod status;
 pub mod workload;

@@ -18,6 +18,17 @@ const DEADLINE: Duration = Duration::from_secs(60);
 /// How long a peer may be silent before the connection is made anew.
 const SILENCE: Duration = Duration::from_secs(5);
 
+pub async fn connect(address: &str) -> Result<Channel> {
+    Endpoint::from_shared(format!("http://{address}"))
+        .with_context(|| format!("`{address}` is not HOST:PORT"))?
+        .connect_timeout(SILENCE)
+        .http2_keep_alive_interval(SILENCE)
+        .keep_alive_timeout(SILENCE)
+        .connect()
+        .await
+        .with_context(|| format!("cannot connect to {address}"))
+}
+
 pub struct Connection {
     channel: Channel,
     /// The parts of a request id that name this connection: version, process, client and channel.
@@ -27,14 +38,7 @@ pub struct Connection {
 
 impl Connection {
     pub async fn open(address: &str) -> Result<Self> {
-        let channel = Endpoint::from_shared(format!("http://{address}"))
-            .with_context(|| format!("`{address}` is not HOST:PORT"))?
-            .connect_timeout(SILENCE)
-            .http2_keep_alive_interval(SILENCE)
-            .keep_alive_timeout(SILENCE)
-            .connect()
-            .await
-            .with_context(|| format!("cannot connect to {address}"))?;
+        let channel = connect(address).await?;
         let identity = format!("1.{:016x}.1.1", fastrand::u64(..));
         Ok(Self { channel, identity, requests: AtomicU64::new(1) })
     }

@@ -15,6 +15,7 @@ use toji_proto::google::spanner::v1::{
 use tonic::Status;
 
 use connection::Connection;
+pub(crate) use connection::connect;
 pub use rows::{Rows, delete, insert, int, key, prefix, query, read, text, upsert};
 
 /// Which servers to call.

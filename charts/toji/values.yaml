@@ -1,0 +1,22 @@
+# The image holds both the operator and the server. None is published: build it from the Dockerfile.
+image:
+  repository: localhost/toji
+  # By default, the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+# For the operator's pods. An Instance names its own, in spec.podTemplate.
+imagePullSecrets: []
+
+# One replica leads, and the others wait for its lease.
+replicas: 2
+resources:
+  requests: {cpu: 10m, memory: 64Mi}
+  limits: {memory: 256Mi}
+nodeSelector: {}
+tolerations: []
+# A filter such as `info` or `toji_operator=debug`.
+logLevel: info
+
+# An S3 server for trying Toji out: see values-demo.yaml.
+demoStore:
+  enabled: false

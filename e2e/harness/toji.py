@@ -1,0 +1,47 @@
+"""A node of three `toji serve` processes on loopback, as the operator would start them."""
+
+import json
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .process import Process, answers, output
+from .s3 import BUCKET, CREDENTIALS, Bucket
+
+HOSTS = ["127.0.0.11", "127.0.0.12", "127.0.0.13"]
+ENDPOINTS = [f"{host}:9010" for host in HOSTS]
+PREFIX = "instance"
+
+
+@dataclass
+class Pod:
+    program: Path
+    host: str
+    data: Path
+    process: Process
+
+    def wait_until_ready(self) -> None:
+        self.process.wait_for(lambda: answers(f"http://{self.host}:9020/readyz"))
+
+    def status(self) -> Any:
+        return json.loads(output([self.program, "status", f"--endpoint={self.host}:9030", "--json"]))
+
+
+def start_node(stack: ExitStack, program: Path, folder: Path, flags: list[str]) -> list[Pod]:
+    peers = ",".join(f"{host}:9030" for host in HOSTS)
+    env = CREDENTIALS | {"AWS_ENDPOINT": Bucket().endpoint, "AWS_REGION": "us-east-1"}
+    pods = []
+    for host in HOSTS:
+        data = folder / f"toji-{host}"
+        command = [
+            *(str(program), "serve", f"--data-dir={data}", f"--store=s3://{BUCKET}/{PREFIX}"),
+            *("--node=1", f"--advertise={host}:9030", f"--peers={peers}", f"--seeds={peers}"),
+            *(f"--listen={host}:9010", f"--http-listen={host}:9020", f"--peer-listen={host}:9030"),
+            *("--insecure", *flags),
+        ]
+        process = stack.enter_context(Process(command, folder / f"{data.name}.log", env))
+        pods.append(Pod(program, host, data, process))
+    for pod in pods:
+        pod.wait_until_ready()
+    return pods

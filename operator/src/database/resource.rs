@@ -1,0 +1,62 @@
+//! The `Database` resource. These comments are what `kubectl explain` shows.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Where a database is, and its schema.
+#[derive(CustomResource, KubeSchema, Clone, Debug, Deserialize, Serialize)]
+#[kube(
+    group = "toji.dev",
+    version = "v1alpha1",
+    kind = "Database",
+    namespaced,
+    category = "toji",
+    status = "DatabaseStatus",
+    doc = "A database on a Toji Instance, and the statements that make its schema.",
+    printcolumn(name = "Instance", type_ = "string", json_path = ".spec.instance"),
+    printcolumn(name = "Applied", type_ = "integer", json_path = ".status.appliedStatements"),
+    printcolumn(
+        name = "Status",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type=='Ready')].reason"
+    ),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[x_kube(validation = Rule::new("has(self.name) == has(oldSelf.name) && (!has(self.name) || self.name == oldSelf.name)").message("name cannot change"))]
+#[serde(rename_all = "camelCase")]
+pub struct DatabaseSpec {
+    /// An Instance in the same namespace.
+    #[schemars(length(max = 50), regex(pattern = "^[a-z][-a-z0-9]*$"))]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("a database cannot move"))]
+    pub instance: String,
+    /// The name under projects/default/instances/default. By default, this resource's.
+    #[schemars(regex(pattern = "^[a-z][-_a-z0-9]{0,28}[a-z0-9]$"))]
+    pub name: Option<String>,
+    /// Schema statements, applied in order and once each. To change the schema, add to the end.
+    #[serde(default)]
+    pub ddl: Vec<String>,
+    /// Whether deleting this resource keeps the database (Retain) or drops it (Delete).
+    #[serde(default)]
+    pub deletion_policy: DeletionPolicy,
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
+pub enum DeletionPolicy {
+    #[default]
+    Retain,
+    Delete,
+}
+
+/// What the operator last saw.
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DatabaseStatus {
+    /// Ready: the database exists, and every statement is applied.
+    pub conditions: Vec<Condition>,
+    /// How many statements of spec.ddl are applied.
+    pub applied_statements: i32,
+    /// A hash of those statements, by which an edit to one is noticed.
+    pub applied_digest: String,
+}

@@ -1,0 +1,163 @@
+//! The spec, checked and resolved into what each pod should be.
+
+use k8s_openapi::{api::core::v1::PodTemplateSpec, apimachinery::pkg::api::resource::Quantity};
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use super::{Defaults, Instance, Observed, member::Slot, quantity};
+use crate::conditions::Cause;
+
+const UNITS_PER_NODE: u32 = 1000;
+const SMALLEST_POD_MIB: u64 = 64;
+
+pub struct Desired<'a> {
+    pub instance: &'a Instance,
+    pub name: String,
+    pub processing_units: u32,
+    pub nodes: u32,
+    pub image: String,
+    pub pull_policy: String,
+    pub cpu_millis: u64,
+    pub memory_mib: u64,
+    pub volume_bytes: u64,
+    /// Empty if the cluster has none.
+    pub zones: Vec<String>,
+    pub template: PodTemplateSpec,
+    /// Changes when the pods must restart. It covers what the user asked for, and not the pod made
+    /// from that, so that a new operator restarts nothing.
+    pub revision: String,
+}
+
+impl<'a> Desired<'a> {
+    /// Fails with the reason to leave the instance alone.
+    pub fn new(
+        instance: &'a Instance,
+        defaults: &Defaults,
+        observed: &Observed,
+    ) -> Result<Self, Cause> {
+        check_can_run(instance, observed)?;
+        let spec = &instance.spec;
+        let processing_units = spec.processing_units.unsigned_abs();
+        let nodes = processing_units.div_ceil(UNITS_PER_NODE);
+        // Pods keep their full size until the other nodes have gone.
+        let units = if observed.highest_node() > 1 { UNITS_PER_NODE } else { processing_units };
+        let share = f64::from(units.min(UNITS_PER_NODE)) / f64::from(UNITS_PER_NODE);
+        let resources = &spec.pod_resources_per_1000_units;
+        let cpu = amount("podResourcesPer1000Units.cpu", &resources.cpu)?;
+        let memory = amount("podResourcesPer1000Units.memory", &resources.memory)?;
+        let cpu_millis = (cpu * share * 1000.0).round().max(1.0) as u64;
+        let memory_mib = (memory * share / f64::from(1 << 20)).round() as u64;
+        if memory_mib < SMALLEST_POD_MIB {
+            return Err(invalid(format!(
+                "podResourcesPer1000Units.memory leaves a pod {memory_mib}Mi, \
+                 and it needs {SMALLEST_POD_MIB}Mi"
+            )));
+        }
+
+        let pinned = instance.status.as_ref().and_then(|status| status.image.as_ref());
+        let image = spec.image.as_ref().or(pinned).unwrap_or(&defaults.image).clone();
+        let storage = &spec.storage;
+        let store = [&storage.endpoint, &storage.region, &storage.credentials_secret];
+        let mut inputs = json!([image, cpu_millis, memory_mib, store, spec.pod_template]);
+        inputs.sort_all_objects();
+        Ok(Self {
+            instance,
+            name: instance.name_any(),
+            processing_units,
+            nodes,
+            image,
+            pull_policy: defaults.image_pull_policy.clone(),
+            cpu_millis,
+            memory_mib,
+            volume_bytes: amount("volume.size", &spec.volume.size)?.ceil() as u64,
+            zones: zones(spec.zones.as_deref(), observed)?,
+            template: template(json!(spec.pod_template))?,
+            revision: format!("{:016x}", xxhash_rust::xxh3::xxh3_64(inputs.to_string().as_bytes())),
+        })
+    }
+
+    pub fn zone(&self, slot: Slot) -> Option<&str> {
+        self.zones.iter().cycle().nth(slot as usize).map(String::as_str)
+    }
+}
+
+fn invalid(message: String) -> Cause {
+    Cause::new("InvalidSpec", message)
+}
+
+fn check_can_run(instance: &Instance, observed: &Observed) -> Result<(), Cause> {
+    let spec = &instance.spec;
+    if !spec.security.insecure {
+        let message = "TLS and client identity are not built yet; \
+                       set spec.security.insecure to true to run without them";
+        return Err(Cause::new("Unimplemented", message));
+    }
+    if spec.autoscaling.is_some() {
+        let message = "autoscaling is not built yet; remove spec.autoscaling";
+        return Err(Cause::new("Unimplemented", message));
+    }
+    if let Some(service) = &observed.foreign_service {
+        let message = format!("the Service {service} belongs to something else");
+        return Err(Cause::new("NameTaken", message));
+    }
+    match observed.volumes.values().find(|volume| volume.storage_url != spec.storage.url) {
+        Some(volume) => {
+            let message = format!(
+                "an earlier Instance of this name left volumes that go with {}; \
+                 use that URL, or another name",
+                volume.storage_url
+            );
+            Err(Cause::new("VolumesOfAnotherBucket", message))
+        }
+        None => Ok(()),
+    }
+}
+
+fn amount(field: &str, value: &Quantity) -> Result<f64, Cause> {
+    quantity::parse(value)
+        .ok_or_else(|| invalid(format!("{field}: `{}` is not a positive quantity", value.0)))
+}
+
+/// A volume cannot change zones, so the volumes' record comes first.
+fn zones(named: Option<&[String]>, observed: &Observed) -> Result<Vec<String>, Cause> {
+    let mut named = named.map(<[String]>::to_vec);
+    if let Some(named) = &mut named {
+        named.sort();
+        named.dedup();
+    }
+    let recorded = observed.volumes.values().next().map(|volume| &volume.zones);
+    match (recorded, named) {
+        (Some(recorded), Some(named)) if *recorded != named => {
+            Err(invalid(format!("zones cannot change: the volumes were made for {recorded:?}")))
+        }
+        (Some(recorded), _) => Ok(recorded.clone()),
+        (None, Some(named)) => match named.iter().find(|&zone| !observed.zones.contains(zone)) {
+            Some(zone) => Err(invalid(format!("zones: no Kubernetes node is in `{zone}`"))),
+            None => Ok(named),
+        },
+        (None, None) => Ok(observed.zones.iter().take(Slot::ALL.len()).cloned().collect()),
+    }
+}
+
+fn template(given: Value) -> Result<PodTemplateSpec, Cause> {
+    let template: PodTemplateSpec = serde_json::from_value(given.clone())
+        .map_err(|error| invalid(format!("podTemplate: {error}")))?;
+    match dropped_field(&given, &json!(template)) {
+        Some(path) => Err(invalid(format!("podTemplate{path} is not a field of a pod template"))),
+        None => Ok(template),
+    }
+}
+
+/// Parsing skips the fields that it does not know, and a misspelt one must not go unnoticed.
+fn dropped_field(given: &Value, kept: &Value) -> Option<String> {
+    match given {
+        Value::Object(fields) => fields.iter().find_map(|(name, value)| match kept.get(name) {
+            Some(kept) => Some(format!(".{name}{}", dropped_field(value, kept)?)),
+            None => (!value.is_null()).then(|| format!(".{name}")),
+        }),
+        Value::Array(items) => items.iter().enumerate().find_map(|(index, item)| {
+            Some(format!("[{index}]{}", dropped_field(item, &kept[index])?))
+        }),
+        _ => None,
+    }
+}
