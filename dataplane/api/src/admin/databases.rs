@@ -1,0 +1,202 @@
+use prost::Message;
+use toji_database::{Bound, DatabaseInfo, Error, Result, limits, names};
+use toji_encoding::Timestamp;
+use toji_proto::google::iam::v1 as iam;
+use toji_proto::google::longrunning::Operation;
+use toji_proto::google::spanner::admin::database::v1::database_admin_server::DatabaseAdmin;
+use toji_proto::google::spanner::admin::database::v1::*;
+use tonic::Request;
+
+use super::Pager;
+use crate::status::{Reply, reply, unimplemented_methods};
+use crate::{Api, Services, time};
+
+pub const DROP_PROTECTION: &str = "enable_drop_protection";
+
+pub fn to_wire(info: &DatabaseInfo, now: Timestamp) -> Database {
+    Database {
+        name: info.name.clone(),
+        state: database::State::Ready.into(),
+        create_time: info.created.map(time::to_wire),
+        version_retention_period: "1h".into(),
+        earliest_version_time: info
+            .created
+            .max(Some(now.minus(limits::RETENTION)))
+            .map(time::to_wire),
+        database_dialect: DatabaseDialect::GoogleStandardSql.into(),
+        enable_drop_protection: info.drop_protection,
+        ..Database::default()
+    }
+}
+
+impl Services {
+    async fn describe_database(&self, name: &str) -> Result<Database> {
+        Ok(to_wire(&self.databases.database_info(name).await?, self.databases.now().await?))
+    }
+
+    async fn find_databases(
+        &self,
+        request: &ListDatabasesRequest,
+    ) -> Result<ListDatabasesResponse> {
+        let pager = Pager::new(request.page_size, &request.page_token)?;
+        let mut found = self.databases.databases(&request.parent, pager.page()).await?;
+        let next_page_token = pager.cut(&mut found, |info| &info.name);
+        let now = self.databases.now().await?;
+        Ok(ListDatabasesResponse {
+            databases: found.iter().map(|info| to_wire(info, now)).collect(),
+            next_page_token,
+        })
+    }
+
+    async fn new_database(
+        &self,
+        request: CreateDatabaseRequest,
+    ) -> Result<toji_database::Operation> {
+        limits::REQUEST_BYTES.check(request.encoded_len())?;
+        names::INSTANCE.check(&request.parent)?;
+        match DatabaseDialect::try_from(request.database_dialect) {
+            Ok(DatabaseDialect::Postgresql) => {
+                return Err(Error::unimplemented("the PostgreSQL dialect"));
+            }
+            Err(_) => return Err(Error::invalid("Unknown database_dialect")),
+            Ok(_) => {}
+        }
+        if request.encryption_config.is_some_and(|config| config != EncryptionConfig::default()) {
+            return Err(Error::unimplemented("customer-managed encryption keys"));
+        }
+        let id = toji_sql::parse_create_database(&request.create_statement)?;
+        let name = format!("{}/databases/{id}", request.parent);
+        self.databases
+            .create_database(&name, request.extra_statements, request.proto_descriptors)
+            .await
+    }
+
+    async fn change_database(
+        &self,
+        request: UpdateDatabaseRequest,
+    ) -> Result<toji_database::Operation> {
+        let database =
+            request.database.ok_or_else(|| Error::invalid("UpdateDatabase needs a database"))?;
+        if request.update_mask.is_none_or(|mask| mask.paths != [DROP_PROTECTION]) {
+            return Err(Error::invalid(format!(
+                "update_mask must name {DROP_PROTECTION}, the one field that can be updated"
+            )));
+        }
+        self.databases.protect_database(&database.name, database.enable_drop_protection).await
+    }
+
+    async fn change_schema(
+        &self,
+        request: &UpdateDatabaseDdlRequest,
+    ) -> Result<toji_database::Operation> {
+        limits::REQUEST_BYTES.check(request.encoded_len())?;
+        if request.statements.is_empty() {
+            return Err(Error::invalid("UpdateDatabaseDdl needs at least one statement"));
+        }
+        let id = Some(request.operation_id.as_str()).filter(|id| !id.is_empty());
+        self.databases
+            .update_ddl(&request.database, id, &request.statements, &request.proto_descriptors)
+            .await
+    }
+
+    async fn find_database_operations(
+        &self,
+        request: &ListDatabaseOperationsRequest,
+    ) -> Result<ListDatabaseOperationsResponse> {
+        self.databases.instance(&request.parent).await?;
+        let pager = Pager::new(request.page_size, &request.page_token)?;
+        let prefix = format!("{}/databases/", request.parent);
+        let (operations, next_page_token) =
+            self.find_operations(&prefix, &request.filter, pager).await?;
+        Ok(ListDatabaseOperationsResponse { operations, next_page_token })
+    }
+}
+
+#[tonic::async_trait]
+impl DatabaseAdmin for Api {
+    async fn list_databases(
+        &self,
+        request: Request<ListDatabasesRequest>,
+    ) -> Reply<ListDatabasesResponse> {
+        reply(self.find_databases(request.get_ref()).await)
+    }
+
+    async fn create_database(&self, request: Request<CreateDatabaseRequest>) -> Reply<Operation> {
+        self.operation_reply(self.new_database(request.into_inner()).await)
+    }
+
+    async fn get_database(&self, request: Request<GetDatabaseRequest>) -> Reply<Database> {
+        reply(self.describe_database(&request.get_ref().name).await)
+    }
+
+    async fn update_database(&self, request: Request<UpdateDatabaseRequest>) -> Reply<Operation> {
+        self.operation_reply(self.change_database(request.into_inner()).await)
+    }
+
+    async fn update_database_ddl(
+        &self,
+        request: Request<UpdateDatabaseDdlRequest>,
+    ) -> Reply<Operation> {
+        self.operation_reply(self.change_schema(request.get_ref()).await)
+    }
+
+    async fn drop_database(&self, request: Request<DropDatabaseRequest>) -> Reply<()> {
+        reply(self.databases.drop_database(&request.get_ref().database).await)
+    }
+
+    async fn get_database_ddl(
+        &self,
+        request: Request<GetDatabaseDdlRequest>,
+    ) -> Reply<GetDatabaseDdlResponse> {
+        let snapshot = self.databases.snapshot(&request.get_ref().database, Bound::Strong).await;
+        reply(snapshot.map(|snapshot| {
+            let bundle = snapshot.database.schema.proto_bundle.as_ref();
+            let proto_descriptors =
+                bundle.map(|bundle| bundle.descriptors.clone()).unwrap_or_default();
+            GetDatabaseDdlResponse { statements: snapshot.database.ddl(), proto_descriptors }
+        }))
+    }
+
+    async fn list_database_operations(
+        &self,
+        request: Request<ListDatabaseOperationsRequest>,
+    ) -> Reply<ListDatabaseOperationsResponse> {
+        reply(self.find_database_operations(request.get_ref()).await)
+    }
+
+    /// There are none. Tools ask before they delete an instance.
+    async fn list_backups(
+        &self,
+        request: Request<ListBackupsRequest>,
+    ) -> Reply<ListBackupsResponse> {
+        reply(self.databases.instance(&request.get_ref().parent).await.map(|_| Default::default()))
+    }
+
+    unimplemented_methods! {
+        "IAM policies":
+            set_iam_policy(iam::SetIamPolicyRequest) -> iam::Policy,
+            get_iam_policy(iam::GetIamPolicyRequest) -> iam::Policy,
+            test_iam_permissions(iam::TestIamPermissionsRequest) -> iam::TestIamPermissionsResponse;
+        "backups":
+            create_backup(CreateBackupRequest) -> Operation,
+            copy_backup(CopyBackupRequest) -> Operation,
+            get_backup(GetBackupRequest) -> Backup,
+            update_backup(UpdateBackupRequest) -> Backup,
+            delete_backup(DeleteBackupRequest) -> (),
+            restore_database(RestoreDatabaseRequest) -> Operation,
+            list_backup_operations(ListBackupOperationsRequest) -> ListBackupOperationsResponse;
+        "backup schedules":
+            create_backup_schedule(CreateBackupScheduleRequest) -> BackupSchedule,
+            get_backup_schedule(GetBackupScheduleRequest) -> BackupSchedule,
+            update_backup_schedule(UpdateBackupScheduleRequest) -> BackupSchedule,
+            delete_backup_schedule(DeleteBackupScheduleRequest) -> (),
+            list_backup_schedules(ListBackupSchedulesRequest) -> ListBackupSchedulesResponse;
+        "database roles":
+            list_database_roles(ListDatabaseRolesRequest) -> ListDatabaseRolesResponse;
+        "split points":
+            add_split_points(AddSplitPointsRequest) -> AddSplitPointsResponse;
+        "property graphs":
+            internal_update_graph_operation(InternalUpdateGraphOperationRequest)
+                -> InternalUpdateGraphOperationResponse;
+    }
+}

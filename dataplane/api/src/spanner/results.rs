@@ -1,0 +1,159 @@
+//! Rows on their way to the client: in one message, or in a stream of them.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use async_fn_stream::{TryStreamEmitter, try_fn_stream};
+use futures::{StreamExt, TryStreamExt, stream};
+use prost::Message;
+use prost_types::ListValue;
+use toji_database::{Error, Result, limits};
+use toji_proto::google::spanner::v1::{PartialResultSet, ResultSet, ResultSetMetadata};
+use toji_schema::Value;
+
+use super::tokens::{ResumeToken, Token};
+use super::{Stream, chunks};
+use crate::status::to_status;
+
+/// Well under the 4 MiB that clients accept by default.
+const MESSAGE_BYTES: usize = 1 << 20;
+
+pub struct Results {
+    /// Where full messages go. Without it there is only the last.
+    outlet: Option<Arc<TryStreamEmitter<PartialResultSet, Error>>>,
+    /// The one being filled.
+    pub message: PartialResultSet,
+    bytes: usize,
+    width: usize,
+    /// Counts every row so far, whether it was sent or left out.
+    position: ResumeToken,
+    rows_to_skip: u64,
+}
+
+impl Results {
+    pub fn whole() -> Self {
+        let position = ResumeToken { timestamp: Default::default(), seed: 0, rows: 0 };
+        Self {
+            outlet: None,
+            message: Default::default(),
+            bytes: 0,
+            width: 1,
+            position,
+            rows_to_skip: 0,
+        }
+    }
+
+    pub fn metadata(&mut self) -> &mut ResultSetMetadata {
+        self.message.metadata.get_or_insert_default()
+    }
+
+    /// Whether the client has yet to hear of a transaction that this call began.
+    pub fn withholds_transaction(&self) -> bool {
+        self.message.metadata.as_ref().is_some_and(|metadata| metadata.transaction.is_some())
+    }
+
+    /// `from` tells how the rows are made, and how many of them the client has already.
+    pub fn start(
+        &mut self,
+        row_type: toji_proto::google::spanner::v1::StructType,
+        from: ResumeToken,
+    ) {
+        self.width = row_type.fields.len().max(1);
+        self.metadata().row_type = Some(row_type);
+        (self.position, self.rows_to_skip) = (ResumeToken { rows: 0, ..from }, from.rows);
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.position.rows
+    }
+
+    /// Takes whole rows, one after another.
+    pub async fn add(&mut self, values: &[Value]) -> Result<()> {
+        self.message.values.reserve(values.len());
+        for row in values.chunks(self.width) {
+            if self.position.rows >= self.rows_to_skip {
+                let start = self.message.values.len();
+                self.message.values.extend(row.iter().map(Value::to_wire));
+                let bytes = self.message.values[start..].iter().map(size).sum::<usize>();
+                self.bytes += bytes;
+                if self.bytes > MESSAGE_BYTES {
+                    Box::pin(self.make_room(start, bytes)).await?;
+                }
+            }
+            self.position.rows += 1;
+        }
+        Ok(())
+    }
+
+    /// Sends what came before the newest row, and as much of that row as does not fit one message.
+    async fn make_room(&mut self, row_start: usize, row_bytes: usize) -> Result<()> {
+        if self.outlet.is_none() {
+            return limits::UNARY_RESULT_BYTES.check(self.bytes);
+        }
+        limits::RESULT_ROW_BYTES.check(row_bytes / 4 * 3)?;
+        let row = self.message.values.split_off(row_start);
+        if !self.message.values.is_empty() {
+            self.message.resume_token = self.position.encode();
+            self.send().await;
+        }
+        self.bytes = 0;
+        for mut value in row {
+            while let Some(head) =
+                chunks::split_off_head(&mut value, MESSAGE_BYTES.saturating_sub(self.bytes))
+            {
+                self.message.values.push(head);
+                self.message.chunked_value = true;
+                self.send().await;
+            }
+            self.bytes += size(&value);
+            self.message.values.push(value);
+        }
+        Ok(())
+    }
+
+    async fn send(&mut self) {
+        self.bytes = 0;
+        if let Some(outlet) = &self.outlet {
+            outlet.emit(take(&mut self.message)).await;
+        }
+    }
+
+    pub fn finish(self) -> PartialResultSet {
+        PartialResultSet { last: true, ..self.message }
+    }
+}
+
+fn size(value: &prost_types::Value) -> usize {
+    value.encoded_len() + chunks::FRAMING_BYTES
+}
+
+pub fn to_result_set(whole: PartialResultSet) -> ResultSet {
+    let PartialResultSet { metadata, values, stats, precommit_token, .. } = whole;
+    let row_type = metadata.as_ref().and_then(|metadata| metadata.row_type.as_ref());
+    let width = row_type.map_or(1, |row_type| row_type.fields.len().max(1));
+    let (count, mut values) = (values.len() / width, values.into_iter());
+    let rows =
+        (0..count).map(|_| ListValue { values: values.by_ref().take(width).collect() }).collect();
+    ResultSet { metadata, rows, stats, precommit_token, cache_update: None }
+}
+
+/// The messages of `run`, which goes on only as fast as the client takes them.
+///
+/// The first is awaited here, so that a short result leaves in one write with its headers.
+pub async fn stream<F>(run: impl FnOnce(Results) -> F) -> Result<Stream<PartialResultSet>>
+where
+    F: Future<Output = Result<PartialResultSet>> + Send + 'static,
+{
+    let mut messages = Box::pin(try_fn_stream(|outlet: TryStreamEmitter<_, Error>| {
+        let outlet = Arc::new(outlet);
+        let results = Results { outlet: Some(outlet.clone()), ..Results::whole() };
+        let last = run(results);
+        async move {
+            outlet.emit(last.await?).await;
+            Ok(())
+        }
+    }));
+    let first = messages.try_next().await?.expect("there is always a last message");
+    let (is_last, first) = (first.last, stream::iter([Ok(first)]));
+    Ok(if is_last { first.boxed() } else { first.chain(messages.map_err(to_status)).boxed() })
+}

@@ -1,0 +1,93 @@
+//! A database as its user sees it: tables, constraints and a schema that changes, on top of the
+//! ordered bytes of `toji-txn`.
+//!
+//! [`Databases`] is one pod's way in. Start reading at `transaction`, then `write`.
+//!
+//! - `directory`: the instances, databases, operations and pooled sessions, as stored records.
+//! - `catalog`: this pod's cache of each database's schema and plans.
+//! - [`Snapshot`] and [`Transaction`] each give a [`Statement`], which queries and [`TableRead`]s
+//!   read through.
+//! - `write`: the one path by which mutations, DML and backfills become stored writes.
+//! - `change`: online schema changes.
+//!
+//! Invariants:
+//! - Exactly one schema is in force at each timestamp. A read uses that one, and a commit goes
+//!   through only if its tables are still as it planned them at its own timestamp.
+//! - Whatever the write path reads, it reads under a lock and at the latest version.
+//! - Database ids and tags are never reused, so dropped data can be erased at leisure.
+
+mod catalog;
+mod change;
+mod database;
+mod directory;
+mod error;
+pub mod limits;
+pub mod names;
+mod optimistic;
+mod partition;
+mod records;
+mod reservation;
+mod sequence;
+mod single_use;
+mod snapshot;
+mod statement;
+mod table_read;
+mod transaction;
+mod upkeep;
+mod write;
+
+use std::sync::Arc;
+
+pub use database::{Database, ParameterTypes, Prepared};
+pub use directory::{
+    DatabaseInfo, DdlProgress, DdlStatement, Instance, Operation, OperationKind, Session,
+};
+pub use optimistic::Isolation;
+pub use records::Page;
+pub use snapshot::{Bound, Snapshot};
+pub use statement::Statement;
+pub use table_read::TableRead;
+use toji_env::Env;
+pub use toji_schema::{Code, Error, Result};
+use toji_sql::MemoryBudget;
+use toji_txn::Client;
+pub use transaction::Transaction;
+
+use crate::catalog::Catalog;
+use crate::reservation::WriteMemory;
+
+/// Every database of the instance, as one pod sees them.
+#[derive(Clone)]
+pub struct Databases(Arc<Shared>);
+
+struct Shared {
+    env: Env,
+    client: Client,
+    catalog: Catalog,
+    memory: MemoryBudget,
+    write_memory: WriteMemory,
+}
+
+impl Databases {
+    /// `memory_bytes` is for plans, running statements and uncommitted writes together.
+    pub fn new(env: Env, client: Client, memory_bytes: usize) -> Self {
+        let plan_bytes = memory_bytes / 8;
+        let (query_bytes, write_bytes) = (memory_bytes / 2, memory_bytes / 8 * 3);
+        Self(Arc::new(Shared {
+            env,
+            catalog: Catalog::new(client.clone(), plan_bytes),
+            client,
+            memory: MemoryBudget::new(query_bytes, query_bytes / 4 * 3),
+            write_memory: WriteMemory::new(write_bytes),
+        }))
+    }
+
+    /// The most that one commit can hold on this pod.
+    pub fn max_commit_bytes(&self) -> usize {
+        self.0.write_memory.most_bytes.min(limits::COMMIT_BYTES.most)
+    }
+
+    pub fn client(&self) -> &Client {
+        &self.0.client
+    }
+}

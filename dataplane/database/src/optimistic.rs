@@ -1,0 +1,115 @@
+//! Read-write transactions that read a snapshot instead of taking locks.
+//!
+//! A read that the commit depends on is *validated*: made again under a lock, and compared with
+//! what the snapshot gave. If the two agree, it is as if the lock had been held all along.
+
+use parking_lot::Mutex;
+use toji_encoding::{CellSet, Span, Timestamp};
+use toji_schema::Result;
+use toji_txn::{Lock, Read, Row, Transaction};
+use tokio::sync::OnceCell;
+use xxhash_rust::xxh3::xxh3_128_with_seed;
+
+use crate::Databases;
+use crate::error::{aborted, from_txn};
+use crate::statement::covered;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Isolation {
+    /// Otherwise repeatable read, where only writes and reads made for an update can conflict.
+    pub serializable: bool,
+    /// Whether conflicts are left for the commit to find.
+    pub optimistic: bool,
+}
+
+impl Isolation {
+    pub const LOCKING: Self = Self { serializable: true, optimistic: false };
+}
+
+pub(crate) struct UnlockedReads {
+    isolation: Isolation,
+    /// Chosen by the first read.
+    snapshot: OnceCell<Timestamp>,
+    to_validate: Mutex<Vec<Observation>>,
+}
+
+#[derive(Clone)]
+struct Observation {
+    read: Read,
+    lock: Lock,
+    digest: u128,
+}
+
+impl UnlockedReads {
+    pub fn new(isolation: Isolation) -> Self {
+        Self { isolation, snapshot: OnceCell::new(), to_validate: Mutex::default() }
+    }
+
+    pub async fn read(
+        &self,
+        databases: &Databases,
+        txn: &Transaction,
+        read: &mut Read,
+        lock: Lock,
+        for_update: bool,
+    ) -> Result<Vec<Row>> {
+        let snapshot = *self.snapshot.get_or_try_init(|| databases.now()).await?;
+        let asked = read.spans.clone();
+        let rows = databases.0.client.read(snapshot, read).await.map_err(from_txn)?;
+        if self.isolation.serializable || for_update {
+            let read = Read { tags: read.tags.clone(), ..Read::new(covered(asked, read)) };
+            let observation = Observation { read, lock, digest: digest(&rows) };
+            match self.isolation.optimistic {
+                true => self.to_validate.lock().push(observation),
+                false => observation.validate(txn).await?,
+            }
+        }
+        Ok(rows)
+    }
+
+    pub async fn validate_reads(&self, txn: &Transaction) -> Result<()> {
+        let observations = self.to_validate.lock().clone();
+        for observation in observations {
+            observation.validate(txn).await?;
+        }
+        Ok(())
+    }
+
+    /// Under repeatable read, the first to commit a change to a row wins.
+    pub async fn validate_writes(
+        &self,
+        databases: &Databases,
+        txn: &Transaction,
+        written: impl FnOnce() -> Vec<Span>,
+    ) -> Result<()> {
+        let Some(&snapshot) = self.snapshot.get().filter(|_| !self.isolation.serializable) else {
+            return Ok(());
+        };
+        let read = Read::new(written());
+        let (mut rest, mut seen) = (read.clone(), 0);
+        while !rest.is_done() {
+            seen ^= digest(&databases.0.client.read(snapshot, &mut rest).await.map_err(from_txn)?);
+        }
+        let lock = Lock { cells: CellSet::ALL, exclusive: true };
+        Observation { read, lock, digest: seen }.validate(txn).await
+    }
+}
+
+impl Observation {
+    async fn validate(mut self, txn: &Transaction) -> Result<()> {
+        let mut latest = 0;
+        while !self.read.is_done() {
+            latest ^= digest(&txn.read(&mut self.read, self.lock).await.map_err(from_txn)?);
+        }
+        if latest == self.digest {
+            return Ok(());
+        }
+        txn.rollback();
+        Err(aborted("another transaction changed its rows after its snapshot"))
+    }
+}
+
+/// Names a set of versions, whatever their order and however they fall into pages.
+fn digest(rows: &[Row]) -> u128 {
+    rows.iter().fold(0, |digest, row| digest ^ xxh3_128_with_seed(&row.key, row.timestamp.0))
+}

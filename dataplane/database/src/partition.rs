@@ -1,0 +1,111 @@
+//! Work that is divided by ranges of keys: partitioned reads, queries and DML.
+
+use bytes::Bytes;
+use toji_encoding::key::{self, DatabaseId};
+use toji_encoding::{KeyRange, Span};
+use toji_proto::google::spanner::v1 as api;
+use toji_schema::{Error, Layout, Result, Value};
+use toji_sql::{Plan, StatementKind};
+use toji_txn::{Begin, Read};
+
+use crate::error::from_txn;
+use crate::{Bound, Databases, Snapshot, limits};
+
+const ROWS_PER_TRANSACTION: usize = 1000;
+
+impl Databases {
+    /// Ranges that together hold every key of the database, cut where the owner of this layout's keys changes.
+    pub async fn partitions(&self, snapshot: &Snapshot, layout: &Layout) -> Result<Vec<KeyRange>> {
+        let id = snapshot.database.id;
+        let range = KeyRange::prefix(&layout.stored_key(id, []));
+        let boundaries = self.0.client.boundaries(&range).await.map_err(from_txn)?;
+        // A query may join a root row with all that is interleaved in it.
+        let between_roots =
+            |boundary: &Bytes| id.key(key::root(DatabaseId::split(boundary).1)).into();
+        let mut cuts: Vec<Bytes> = boundaries.iter().map(between_roots).collect();
+        cuts.extend([id.range().start, id.range().end]);
+        cuts.sort();
+        cuts.dedup();
+        Ok(cuts.windows(2).map(|pair| KeyRange::new(pair[0].clone(), pair[1].clone())).collect())
+    }
+
+    /// Runs an UPDATE or a DELETE in many small transactions, and counts the rows that it changed.
+    pub async fn modify_partitioned(
+        &self,
+        name: &str,
+        request: &api::ExecuteSqlRequest,
+    ) -> Result<u64> {
+        let (mut start, mut size, mut changed) = (Bytes::new(), ROWS_PER_TRANSACTION, 0);
+        let mut planned = None;
+        loop {
+            let snapshot = self.snapshot(name, Bound::Strong).await?;
+            let database = &snapshot.database;
+            let (_, (prepared, table)) = match &mut planned {
+                Some(current @ (_, _)) if current.0 == database.since => current,
+                stale => stale.insert((
+                    database.since,
+                    database.plan_partitioned(&request.sql, &request.param_types)?,
+                )),
+            };
+            if !matches!(prepared.plan.kind(), StatementKind::Update | StatementKind::Delete) {
+                return Err(Error::invalid("Partitioned DML must be an UPDATE or a DELETE"));
+            }
+            let parameters = prepared.plan.bind(request.params.as_ref())?;
+            let layout = &database.table(*table).layout;
+            let mut range = KeyRange::prefix(&layout.stored_key(database.id, []));
+            range.start = range.start.max(start.clone());
+            let mut rest = Read {
+                tags: vec![*table],
+                max_rows: size,
+                ..Read::new([Span::Range(range.clone())])
+            };
+            self.0.client.read(snapshot.timestamp, &mut rest).await.map_err(from_txn)?;
+            let next = rest.spans.front().map(|span| span.start().clone());
+            range.end = next.clone().unwrap_or(range.end);
+
+            match self.modify_partition(&snapshot, &prepared.plan, parameters, range).await {
+                Ok(Some(count)) => changed += count,
+                Ok(None) => continue,
+                Err(error) if size > 1 && self.is_too_large(&error) => {
+                    size /= 2;
+                    continue;
+                }
+                Err(error) => return Err(error),
+            }
+            let Some(next) = next else { return Ok(changed) };
+            start = next;
+        }
+    }
+
+    /// Gives nothing if the schema has changed under the plan.
+    async fn modify_partition(
+        &self,
+        snapshot: &Snapshot,
+        plan: &Plan,
+        parameters: Vec<Value>,
+        range: KeyRange,
+    ) -> Result<Option<u64>> {
+        // A partition with nothing to change is left unlocked.
+        let mut trial = snapshot.statement(self);
+        trial.within = Some(range.clone());
+        if plan.modify(&trial, parameters.clone()).await.is_ok_and(|trial| trial.row_count == 0) {
+            return Ok(Some(0));
+        }
+        let (database, parameters, range) = (&snapshot.database, &parameters, &range);
+        self.attempt(Begin::default(), |txn| async move {
+            let transaction = self.resume(&database.name, txn, snapshot.timestamp).await?;
+            if transaction.database()?.since != database.since {
+                return Ok(None);
+            }
+            let modify =
+                transaction.modify(database.clone(), plan, parameters.clone(), Some(range.clone()));
+            let count = modify.await?.row_count;
+            transaction.commit(&[]).await.and(Ok(Some(count)))
+        })
+        .await
+    }
+    fn is_too_large(&self, error: &Error) -> bool {
+        let limits = [limits::MUTATIONS, limits::COMMIT_BYTES].map(|limit| limit.exceeded());
+        limits.contains(error) || *error == self.0.write_memory.too_small()
+    }
+}

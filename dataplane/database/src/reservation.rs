@@ -1,0 +1,62 @@
+//! The pod's memory for writes that are not committed yet.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use toji_schema::{Code, Error, Result};
+
+use crate::limits;
+
+pub(crate) struct WriteMemory {
+    pub most_bytes: usize,
+    used_bytes: Arc<AtomicUsize>,
+}
+
+/// One transaction's share, which is given back when it is dropped.
+pub(crate) struct Reservation {
+    bytes: usize,
+    used_bytes: Arc<AtomicUsize>,
+}
+
+impl WriteMemory {
+    pub fn new(most_bytes: usize) -> Self {
+        Self { most_bytes, used_bytes: Arc::default() }
+    }
+
+    pub fn reservation(&self) -> Reservation {
+        Reservation { bytes: 0, used_bytes: self.used_bytes.clone() }
+    }
+
+    /// Refuses a commit of this size if it could never be made here.
+    pub fn check(&self, bytes: usize) -> Result<()> {
+        limits::COMMIT_BYTES.check(bytes)?;
+        if bytes <= self.most_bytes { Ok(()) } else { Err(self.too_small()) }
+    }
+
+    pub fn too_small(&self) -> Error {
+        Error::precondition(format!(
+            "This pod has memory for commits of up to {} MiB. Write less at a time, or give the \
+             pods more memory.",
+            self.most_bytes >> 20
+        ))
+    }
+
+    pub fn grow(&self, reservation: &mut Reservation, bytes: usize) -> Result<()> {
+        self.check(reservation.bytes + bytes)?;
+        if self.used_bytes.fetch_add(bytes, Relaxed) + bytes > self.most_bytes {
+            self.used_bytes.fetch_sub(bytes, Relaxed);
+            return Err(Error::new(
+                Code::ResourceExhausted,
+                "Other transactions' writes are using this pod's memory",
+            ));
+        }
+        reservation.bytes += bytes;
+        Ok(())
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.used_bytes.fetch_sub(self.bytes, Relaxed);
+    }
+}

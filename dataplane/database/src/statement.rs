@@ -1,0 +1,188 @@
+use std::collections::{BTreeMap, VecDeque};
+use std::mem::take;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use toji_encoding::key::DatabaseId;
+use toji_encoding::{CellSet, KeyRange, Span, Timestamp};
+use toji_schema::{Error, Result, Sequence};
+use toji_sql::{Host, MemoryBudget};
+use toji_txn::{Lock, Read, Row};
+
+use crate::error::from_txn;
+use crate::optimistic::UnlockedReads;
+use crate::write::Buffer;
+use crate::{Database, Databases};
+
+/// Keeps other writers off a row, and so keeps all its cells as they are, but lets readers in.
+/// Two who mean to write one row then queue, where with shared locks one would have to abort.
+pub(crate) const FOR_UPDATE: Lock = Lock { cells: CellSet::NONE, exclusive: true };
+
+/// Stored keys and their cells.
+pub(crate) type Rows = Vec<(Bytes, Bytes)>;
+
+/// What one query, read or DML statement sees of a database.
+pub struct Statement<'a> {
+    pub(crate) databases: &'a Databases,
+    pub database: Arc<Database>,
+    /// CURRENT_TIMESTAMP, and outside a read-write transaction the timestamp of every read.
+    pub now: Timestamp,
+    /// With `now`, all that a second run needs to give the same rows.
+    pub seed: u64,
+    /// The partition that reads are confined to.
+    pub within: Option<KeyRange>,
+    draws: AtomicU64,
+    pub(crate) writing: Option<Writing<'a>>,
+}
+
+/// A statement's share of its read-write transaction.
+pub(crate) struct Writing<'a> {
+    pub txn: &'a toji_txn::Transaction,
+    /// What the transaction's earlier statements wrote.
+    pub earlier: Arc<Buffer>,
+    /// Set if the transaction reads a snapshot instead of taking locks.
+    pub unlocked: Option<&'a UnlockedReads>,
+    pub purpose: Purpose,
+    /// Committed rows, or their absence, that were read [`FOR_UPDATE`].
+    pub fetched: Mutex<BTreeMap<Bytes, Option<Bytes>>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Reading,
+    Modifying,
+    /// DML on a single table, which will likely write each row that it looks up by key.
+    ModifyingWhatItReads,
+}
+
+impl<'a> Writing<'a> {
+    pub fn new(txn: &'a toji_txn::Transaction, earlier: Arc<Buffer>) -> Self {
+        Self { txn, earlier, unlocked: None, purpose: Purpose::Reading, fetched: Mutex::default() }
+    }
+
+    /// Locks whole rows that are about to be written, and adds them to `fetched`.
+    pub async fn fetch(&self, mut keys: Vec<Bytes>) -> Result<()> {
+        keys.sort_unstable();
+        keys.dedup();
+        let mut read = Read::new(keys.into_iter().map(Span::Key));
+        while !read.is_done() {
+            self.fetch_page(&mut read).await?;
+        }
+        Ok(())
+    }
+
+    async fn fetch_page(&self, read: &mut Read) -> Result<Vec<Row>> {
+        let asked = read.spans.clone();
+        let rows = self.txn.read(read, FOR_UPDATE).await;
+        let rows = rows.map_err(from_txn)?;
+        let mut fetched = self.fetched.lock();
+        fetched.extend(covered(asked, read).into_iter().map(|span| (span.start().clone(), None)));
+        fetched.extend(rows.iter().map(|row| (row.key.clone(), Some(row.value.clone()))));
+        Ok(rows)
+    }
+
+    async fn read(&self, databases: &Databases, read: &mut Read, lock: Lock) -> Result<Rows> {
+        let asked = (!self.earlier.is_empty()).then(|| read.spans.clone());
+        let by_key = || read.spans.iter().all(|span| matches!(span, Span::Key(_)));
+        let rows = match self.unlocked {
+            Some(unlocked) => {
+                let for_update = lock.exclusive || self.purpose != Purpose::Reading;
+                Box::pin(unlocked.read(databases, self.txn, read, lock, for_update)).await?
+            }
+            None if self.purpose == Purpose::ModifyingWhatItReads && by_key() => {
+                self.fetch_page(read).await?
+            }
+            None => self.txn.read(read, lock).await.map_err(from_txn)?,
+        };
+        match asked {
+            Some(asked) => self.earlier.overlay(pairs(rows), &covered(asked, read), read),
+            None => Ok(pairs(rows)),
+        }
+    }
+}
+
+pub(crate) fn pairs(rows: Vec<Row>) -> Rows {
+    rows.into_iter().map(|row| (row.key, row.value)).collect()
+}
+
+/// The part of `asked` that a page dealt with, given the read as that page left it.
+pub(crate) fn covered(asked: VecDeque<Span>, read: &Read) -> Vec<Span> {
+    let mut done = KeyRange::new(Bytes::new(), DatabaseId::END.key(&[]));
+    match (read.reverse, read.spans.front(), read.spans.back()) {
+        (false, Some(next), _) => done.end = next.start().clone(),
+        (true, _, Some(next)) => done.start = next.to_range().end,
+        _ => return asked.into(),
+    }
+    asked.iter().filter_map(|span| span.clip(&done)).collect()
+}
+
+impl<'a> Statement<'a> {
+    pub(crate) fn new(
+        databases: &'a Databases,
+        database: Arc<Database>,
+        now: Timestamp,
+        writing: Option<Writing<'a>>,
+    ) -> Self {
+        let seed = databases.0.env.random();
+        Self { databases, database, now, seed, within: None, draws: AtomicU64::new(0), writing }
+    }
+}
+
+#[async_trait::async_trait]
+impl Host for Statement<'_> {
+    fn database(&self) -> DatabaseId {
+        self.database.id
+    }
+
+    async fn read(&self, wanted: &mut toji_sql::Read) -> Result<Rows> {
+        if let Some(range) = &self.within {
+            wanted.spans = wanted.spans.iter().filter_map(|span| span.clip(range)).collect();
+        }
+        if wanted.spans.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut read = Read {
+            spans: take(&mut wanted.spans),
+            tags: take(&mut wanted.tags),
+            reverse: wanted.reverse,
+            max_rows: wanted.max_rows,
+        };
+        let rows = match &self.writing {
+            None => {
+                self.databases.0.client.read(self.now, &mut read).await.map(pairs).map_err(from_txn)
+            }
+            Some(writing) => {
+                let lock = Lock { cells: wanted.cells, exclusive: wanted.exclusive };
+                Box::pin(writing.read(self.databases, &mut read, lock)).await
+            }
+        };
+        (wanted.spans, wanted.tags) = (read.spans, read.tags);
+        rows
+    }
+
+    async fn next_counter(&self, sequence: &Sequence) -> Result<i64> {
+        if self.writing.is_none() {
+            return Err(Error::invalid("A sequence can be used only in a read-write transaction"));
+        }
+        self.databases.next_counter(&self.database, sequence).await
+    }
+
+    async fn last_counter(&self, sequence: &Sequence) -> Result<Option<i64>> {
+        self.databases.last_counter(&self.database, sequence).await
+    }
+
+    fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    fn random(&self) -> u64 {
+        let draw = self.draws.fetch_add(1, Ordering::Relaxed);
+        xxhash_rust::xxh3::xxh3_64_with_seed(&draw.to_le_bytes(), self.seed)
+    }
+
+    fn memory(&self) -> &MemoryBudget {
+        &self.databases.0.memory
+    }
+}

@@ -1,0 +1,118 @@
+//! What happens with no request: resuming schema changes, and deleting what has expired.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use toji_encoding::Timestamp;
+use toji_proto::google::spanner::v1::ExecuteSqlRequest;
+use toji_schema::Result;
+
+use crate::records::{Kind, Record};
+use crate::{Bound, DatabaseInfo, Databases, Operation, Page, Session};
+
+const RESUME_EVERY: Duration = Duration::from_secs(5);
+const EXPIRE_EVERY: Duration = Duration::from_secs(10 * 60);
+const PAGE_SIZE: usize = 500;
+
+/// When a pod last set out to delete what has expired. It keeps all of them from doing so at once.
+#[derive(Serialize, Deserialize)]
+struct LastExpiry(Timestamp);
+
+impl Record for LastExpiry {
+    const KIND: Kind = Kind::Upkeep;
+}
+
+impl Databases {
+    /// Never ends.
+    pub async fn run(&self) {
+        let env = &self.0.env;
+        let resume = async {
+            loop {
+                env.sleep(RESUME_EVERY).await;
+                if let Err(error) = self.resume_changes().await {
+                    tracing::debug!(%error, "cannot look for unfinished schema changes");
+                }
+            }
+        };
+        let expire = async {
+            loop {
+                env.sleep(EXPIRE_EVERY / 10).await;
+                if let Err(error) = self.expire_if_due().await {
+                    tracing::warn!(%error, "cannot delete what has expired");
+                }
+            }
+        };
+        futures::join!(resume, expire);
+    }
+
+    async fn expire_if_due(&self) -> Result<()> {
+        let now = self.now().await?;
+        self.0.catalog.forget_idle(now);
+        let is_due =
+            |last: Option<LastExpiry>| last.is_none_or(|last| now.since(last.0) >= EXPIRE_EVERY);
+        let take_turn = self.edit(|mut edit| async move {
+            if !is_due(edit.get("").await?) {
+                return Ok(false);
+            }
+            edit.put("", &LastExpiry(now));
+            edit.commit().await.and(Ok(true))
+        });
+        if take_turn.await? { self.expire(now).await } else { Ok(()) }
+    }
+
+    /// Deletes the sessions and operations that are too old at `now`, and the rows that row
+    /// deletion policies call for.
+    pub async fn expire(&self, now: Timestamp) -> Result<()> {
+        self.delete_where(|s: &Session| {
+            (now.since(s.last_used) > Session::KEPT).then(|| s.name.clone())
+        })
+        .await?;
+        let is_old = |o: &Operation| o.outcome.is_some() && now.since(o.updated) > Operation::KEPT;
+        self.delete_where(|o: &Operation| is_old(o).then(|| o.name.clone())).await?;
+        let mut after = String::new();
+        loop {
+            let page = Page { after: &after, size: PAGE_SIZE };
+            let databases = self.list::<DatabaseInfo>("", page, |_| true).await?;
+            for DatabaseInfo { name, .. } in &databases {
+                if let Err(error) = self.expire_rows(name).await {
+                    tracing::warn!(name, %error, "cannot apply a row deletion policy");
+                }
+            }
+            let Some(last) = databases.last() else { return Ok(()) };
+            after = last.name.clone();
+        }
+    }
+
+    /// `expired` gives the name of a record that is to go.
+    async fn delete_where<R: Record>(&self, expired: impl Fn(&R) -> Option<String>) -> Result<()> {
+        loop {
+            let page = Page { after: "", size: PAGE_SIZE };
+            let found = self.list("", page, |record| expired(record).is_some()).await?;
+            let names = &found.iter().filter_map(&expired).collect::<Vec<_>>();
+            if names.is_empty() {
+                return Ok(());
+            }
+            self.edit(|mut edit| async move {
+                names.iter().for_each(|name| edit.delete(R::key(name)));
+                edit.commit().await
+            })
+            .await?;
+        }
+    }
+
+    async fn expire_rows(&self, name: &str) -> Result<()> {
+        let schema = self.snapshot(name, Bound::Strong).await?.database.schema.clone();
+        for table in schema.tables().cloned().collect::<Vec<_>>() {
+            let Some(policy) = table.deletion_policy else { continue };
+            let sql = format!(
+                "DELETE FROM `{}` WHERE TIMESTAMP_DIFF(CURRENT_TIMESTAMP(), `{1}`, DAY) >= {2} \
+                 AND `{1}` < CURRENT_TIMESTAMP()",
+                table.name.replace('.', "`.`"),
+                table.columns[policy.column].name,
+                policy.days
+            );
+            self.modify_partitioned(name, &ExecuteSqlRequest { sql, ..Default::default() }).await?;
+        }
+        Ok(())
+    }
+}
