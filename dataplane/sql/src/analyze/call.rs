@@ -36,21 +36,23 @@ struct Arguments {
     array: Option<(Slot, Expr)>,
 }
 
+enum Argument {
+    /// Its place among the positional arguments and then the named ones.
+    Given(usize),
+    Default(Box<Expr>),
+}
+
 /// A signature that suits the arguments.
 struct Match {
     signature: &'static Signature,
-    /// Each argument, as its place among the positional and then the named ones, or else its
-    /// default; with the type to convert it to.
-    arguments: Vec<(Result<usize, Expr>, Type)>,
+    /// Each with the type to convert it to.
+    arguments: Vec<(Argument, Type)>,
     result: Type,
     cost: u32,
 }
 
 /// Puts the arguments in the order of the parameters.
-fn arrange<'s>(
-    signature: &'s Signature,
-    given: &Arguments,
-) -> Option<Vec<(&'s Param, Result<usize, Expr>)>> {
+fn arrange<'s>(signature: &'s Signature, given: &Arguments) -> Option<Vec<(&'s Param, Argument)>> {
     let (Signature { params, repeated, .. }, count) = (signature, given.positional.len());
     let extra =
         count.saturating_sub(repeated.end).checked_next_multiple_of(repeated.len()).unwrap_or(0);
@@ -63,20 +65,20 @@ fn arrange<'s>(
         arranged.push((
             param,
             match (position < count, named, &param.default) {
-                (true, None, _) if !param.named_only => Ok(position),
-                (false, Some(named), _) => Ok(count + named),
+                (true, None, _) if !param.named_only => Argument::Given(position),
+                (false, Some(named), _) => Argument::Given(count + named),
                 (false, None, Some(Value::String(word)))
                     if matches!(param.pattern, Pattern::Keyword(_)) =>
                 {
-                    Err(keyword(word))
+                    Argument::Default(keyword(word).into())
                 }
-                (false, None, Some(default)) => Err(literal(default.clone())),
+                (false, None, Some(default)) => Argument::Default(literal(default.clone()).into()),
                 (false, None, None) if param.optional => continue,
                 _ => return None,
             },
         ));
     }
-    let used = arranged.iter().filter(|(_, source)| source.is_ok()).count();
+    let used = arranged.iter().filter(|(_, source)| matches!(source, Argument::Given(_))).count();
     (used == count + given.named.len()).then_some(arranged)
 }
 
@@ -84,8 +86,9 @@ fn try_signature(signature: &'static Signature, given: &Arguments) -> Option<Mat
     let arranged = arrange(signature, given)?;
     let all: Vec<_> =
         given.positional.iter().chain(given.named.iter().map(|named| &named.1)).collect();
-    let pairs = arranged.iter().map(|(param, source)| {
-        (&param.pattern, source.as_ref().map_or_else(|own| own, |at| all[*at]))
+    let pairs = arranged.iter().map(|(param, source)| match source {
+        Argument::Given(at) => (&param.pattern, all[*at]),
+        Argument::Default(value) => (&param.pattern, &**value),
     });
     let (mut direct, mut inner, mut variables) = (Vec::new(), Vec::new(), Vec::new());
     for (pattern, arg) in pairs.clone() {
@@ -300,8 +303,10 @@ impl Analyzer<'_> {
             given.positional.into_iter().chain(given.named.into_iter().map(|named| named.1));
         let (mut given, mut args): (Vec<_>, _) = (given.map(Some).collect(), Vec::new());
         for (source, ty) in best.arguments {
-            let arg = source
-                .map_or_else(|default| default, |at| given[at].take().expect("each is used once"));
+            let arg = match source {
+                Argument::Given(at) => given[at].take().expect("each is used once"),
+                Argument::Default(value) => *value,
+            };
             // A test for NULL says nothing of a parameter's type.
             let arg = if function.name == "IS NULL" { Ok(arg) } else { self.convert(arg, &ty) };
             args.push(arg.map_err(|error| self.place(at, error))?);

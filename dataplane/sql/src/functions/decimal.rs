@@ -57,8 +57,8 @@ fn fixed_ln(scaled: i128) -> BigInt {
     // ln(x) = 2 atanh((x - 1) / (x + 1)), which converges quickly for x from 1 to 2.
     let near_one = |x: BigInt| {
         let z = ((&x - one()) << BITS) / (x + one());
-        let square: BigInt = &z * &z >> BITS;
-        series(z, |term, n| (term * &square >> BITS) * (2 * n - 1) / (2 * n + 1)) * 2
+        let square: BigInt = (&z * &z) >> BITS;
+        series(z, |term, n| ((term * &square) >> BITS) * (2 * n - 1) / (2 * n + 1)) * 2
     };
     let x = fixed(scaled);
     let twos = x.bits() as i64 - 1 - BITS as i64;
@@ -70,7 +70,7 @@ fn fixed_exp(x: BigInt) -> Option<i128> {
         return x.is_negative().then_some(0);
     }
     let magnitude = x.abs();
-    let grown = series(one(), |term, n| (term * &magnitude >> BITS) / n);
+    let grown = series(one(), |term, n| ((term * &magnitude) >> BITS) / n);
     let result = if x.is_negative() { (one() << BITS) / grown } else { grown };
     // The nudge makes an exact half round up, though the series fell just short of it.
     divide(result * Numeric::ONE + (one() >> 150), &one())

@@ -101,7 +101,8 @@ impl Specifier {
             }
         };
         // A NULL with no type of its own is an INT64, and suits every specifier.
-        if !suits && !(value.is_null() && *ty == Type::Int64) {
+        let is_untyped = value.is_null() && *ty == Type::Int64;
+        if !suits && !is_untyped {
             return fail(format!("Invalid type for %{} in FORMAT: {ty}", self.letter));
         }
         Ok(Some(match value {

@@ -1,0 +1,129 @@
+CREATE TABLE Users (
+  UserId INT64 NOT NULL, UserName STRING(128), Job INT64, GuildId INT64,
+) PRIMARY KEY(UserId);
+CREATE TABLE Items (
+  UserId INT64 NOT NULL, ItemId STRING(128), ItemName STRING(128), Quantity INT64, UsageCount INT64,
+) PRIMARY KEY(UserId, ItemId), INTERLEAVE IN PARENT Users ON DELETE CASCADE;
+CREATE TABLE Spells (
+  UserId INT64 NOT NULL, SpellId STRING(128), SpellName STRING(128),
+) PRIMARY KEY(UserId, SpellId), INTERLEAVE IN PARENT Users ON DELETE CASCADE;
+CREATE INDEX ItemQuantity ON Items(UserId, Quantity), INTERLEAVE IN Users;
+--> BackfillIndex { table: 2, index: 4 }
+CREATE INDEX ItemsById ON Items(ItemId);
+--> BackfillIndex { table: 2, index: 5 }
+CREATE NULL_FILTERED INDEX UsersByGuild ON Users(GuildId) STORING (UserName);
+--> BackfillIndex { table: 1, index: 6 }
+
+-- Conditions become key ranges.
+EXPLAIN SELECT * FROM Users WHERE UserId = @id;
+--> Scan Users; Seek Condition: $UserId = @id
+EXPLAIN SELECT * FROM Items WHERE UserId IN UNNEST(@ids) AND ItemId > 'a' AND UsageCount = 1;
+--> Scan Items; Seek Condition: $UserId IN @ids AND $ItemId > "a"; Residual Condition: ($UsageCount = 1)
+EXPLAIN SELECT * FROM Items WHERE UserId = 1 AND ItemId LIKE 'sword%';
+--> Scan Items; Seek Condition: $UserId = 1 AND $ItemId >= $PATTERN_PREFIX("sword%") AND $ItemId < $AFTER_PREFIX($PATTERN_PREFIX("sword%")); Residual Condition: ($ItemId LIKE "sword%")
+EXPLAIN SELECT * FROM Users WHERE UserId = 1 OR UserId BETWEEN 5 AND 9;
+--> Scan Users; Seek Condition: $UserId = 1 OR $UserId >= 5 AND $UserId <= 9; Residual Condition: (($UserId = 1) OR (($UserId >= 5) AND ($UserId <= 9)))
+EXPLAIN SELECT * FROM Users WHERE UserId IN (SELECT UserId FROM Items WHERE ItemId = @item);
+--> Scan Users; Seek Condition: $UserId IN Array subquery
+-->   Subquery
+-->     Compute
+-->       Scan ItemsById; Seek Condition: $ItemId = @item
+EXPLAIN SELECT * FROM (SELECT UserId FROM Items UNION ALL SELECT UserId FROM Spells) WHERE UserId = 1;
+--> Union All
+-->   Scan Items; Seek Condition: $UserId = 1
+-->   Scan Spells; Seek Condition: $UserId = 1
+
+-- An index is chosen without a hint, and joined back to its table only if it must be.
+EXPLAIN SELECT UserId FROM Items WHERE ItemId = @item;
+--> Scan ItemsById; Seek Condition: $ItemId = @item
+EXPLAIN SELECT ItemName FROM Items WHERE ItemId = @item AND UserId > 5 AND UsageCount > 0;
+--> Cross Apply
+-->   Scan ItemsById; Seek Condition: $ItemId = @item AND $UserId > 5
+-->   Scan Items; Seek Condition: $UserId IS $UserId AND $ItemId IS $ItemId; Residual Condition: ($UsageCount > 0)
+EXPLAIN SELECT ItemId FROM Items WHERE UserId = 1 AND Quantity >= 10;
+--> Scan ItemQuantity; Seek Condition: $UserId = 1 AND $Quantity >= 10
+EXPLAIN SELECT ItemId FROM Items@{FORCE_INDEX=_BASE_TABLE} WHERE ItemId = @item;
+--> Scan [Full scan] Items; Residual Condition: ($ItemId = @item)
+EXPLAIN SELECT UserId FROM Items WHERE ItemId = @item FOR UPDATE;
+--> Cross Apply
+-->   Scan [Exclusive] ItemsById; Seek Condition: $ItemId = @item
+-->   Scan [Exclusive] Items; Seek Condition: $UserId IS $UserId AND $ItemId IS $ItemId
+EXPLAIN UPDATE Items SET Quantity = 0 WHERE ItemId = @item;
+--> Compute
+-->   Compute
+-->     Scan ItemsById; Seek Condition: $ItemId = @item
+
+-- An index without NULLs serves only a query without them.
+EXPLAIN SELECT UserName FROM Users WHERE GuildId IS NOT NULL ORDER BY GuildId;
+--> Scan [Full scan] UsersByGuild; Residual Condition: NOT(IS NULL($GuildId))
+EXPLAIN SELECT UserName FROM Users ORDER BY GuildId LIMIT 5;
+--> Limit
+-->   Sort Limit
+-->     Scan [Full scan] Users
+SELECT UserName FROM Users@{FORCE_INDEX=UsersByGuild};
+--> InvalidArgument: Index UsersByGuild leaves out rows with NULLs, so the query must too: add IS NOT NULL for each of its filtered columns
+
+-- Order comes from a key, in either direction.
+EXPLAIN SELECT * FROM Items WHERE UserId = 1 ORDER BY ItemId DESC;
+--> Scan [Reverse] Items; Seek Condition: $UserId = 1
+EXPLAIN SELECT * FROM Items ORDER BY ItemId DESC LIMIT 10;
+--> Limit
+-->   Cross Apply
+-->     Scan [Full scan] [Reverse] ItemsById
+-->     Scan Items; Seek Condition: $UserId IS $UserId AND $ItemId IS $ItemId
+EXPLAIN SELECT * FROM Items ORDER BY UserId, ItemId DESC;
+--> Sort
+-->   Scan [Full scan] Items
+EXPLAIN SELECT UserId, SUM(UsageCount) FROM Items GROUP BY UserId ORDER BY UserId DESC;
+--> Stream Aggregate
+-->   Scan [Full scan] [Reverse] Items
+EXPLAIN SELECT Job, COUNT(*) FROM Users GROUP BY Job;
+--> Hash Aggregate
+-->   Scan [Full scan] Users
+EXPLAIN SELECT Job, COUNT(*) FROM Users GROUP @{GROUP_METHOD=STREAM_GROUP} BY Job;
+--> Stream Aggregate
+-->   Sort
+-->     Scan [Full scan] Users
+
+-- A parent and its children are read in one pass.
+EXPLAIN SELECT UserName, ItemName, SpellName
+FROM Users JOIN Items USING (UserId) LEFT JOIN Spells USING (UserId) WHERE UserId = @id;
+--> Outer Apply
+-->   Cross Apply
+-->     Scan [With interleaved rows] Users; Seek Condition: $UserId = @id
+-->     Scan Items; Seek Condition: $UserId = $UserId
+-->   Scan Spells; Seek Condition: $UserId = $UserId
+
+-- Joins start where the conditions are narrowest, and look up the rest by key.
+EXPLAIN SELECT UserName FROM Users u, Items i WHERE u.UserId = i.UserId AND i.ItemId = @item;
+--> Cross Apply
+-->   Scan ItemsById; Seek Condition: $ItemId = @item
+-->   Scan Users; Seek Condition: $UserId = $UserId
+EXPLAIN SELECT 1 FROM Users u JOIN@{FORCE_JOIN_ORDER=TRUE} Items i USING (UserId) WHERE ItemId = @item;
+--> Compute
+-->   Cross Apply
+-->     Scan [Full scan] Users
+-->     Scan Items; Seek Condition: $UserId = $UserId AND $ItemId = @item
+EXPLAIN SELECT 1 FROM Items JOIN Spells ON ItemName = SpellName;
+--> Compute
+-->   Hash Join; Condition: $ItemName = $SpellName
+-->     Scan [Full scan] Items
+-->     Scan [Full scan] Spells
+EXPLAIN SELECT 1 FROM Users HASH JOIN Spells USING (UserId);
+--> Compute
+-->   Hash Join; Condition: $UserId = $UserId
+-->     Scan [Full scan] Spells
+-->     Scan [Full scan] Users
+EXPLAIN SELECT 1 FROM Users JOIN@{JOIN_METHOD=MERGE_JOIN} Spells USING (UserId);
+--> Compute
+-->   Merge Join; Condition: $UserId = $UserId
+-->     Scan [Full scan] Users
+-->     Scan [Full scan] Spells
+
+-- Parameters take their types from their use.
+PARAMETERS SELECT @a FROM Items WHERE (@name IS NULL OR ItemName = @name) AND UserId IN UNNEST(@ids) AND @a > 1.5 LIMIT @n;
+--> @a FLOAT64, @name STRING, @ids ARRAY<INT64>, @n INT64
+PARAMETERS INSERT Items (UserId, ItemId) VALUES (@user, @item);
+--> @user INT64, @item STRING
+PARAMETERS SELECT DATE_ADD(@day, INTERVAL @days DAY), CAST(@any AS JSON), [@x, 'a'], @unused;
+--> @day DATE, @days INT64, @any JSON, @x STRING, @unused INT64
