@@ -1,6 +1,6 @@
 //! The `toji` program's commands. `main.rs` only chooses among them.
 //!
-//! [`client`] speaks the public API and retries as Google's clients do, so whatever a command
+//! [`server`] runs a pod. [`client`] speaks the public API and retries as Google's clients do, so whatever a command
 //! sees, an application would see too. [`workload`] generates load through it and checks every
 //! answer.
 
@@ -8,5 +8,6 @@
 #![allow(clippy::disallowed_methods)]
 
 pub mod client;
+pub mod server;
 pub mod status;
 pub mod workload;

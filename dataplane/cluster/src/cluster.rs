@@ -4,8 +4,9 @@ use std::io;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use parking_lot::RwLock;
-use toji_encoding::KeyRange;
+use toji_encoding::{KeyRange, Timestamp};
 use toji_env::Env;
 use toji_env::peers::{Lane, Peers, Service};
 use toji_node::{Batcher, Node, Oracle, Stamp};
@@ -14,7 +15,7 @@ use toji_storage::Store;
 use toji_txn::{Atlas, Client, Map};
 
 use crate::head::{Answer, Equipment, Head, Question};
-use crate::{Claim, Claims, Error, Founding, Settings};
+use crate::{Claim, Claims, Error, Founding, Settings, SplitStatus};
 
 /// The way to the head's directory. A pod has it before it has a node.
 #[derive(Clone)]
@@ -43,6 +44,16 @@ impl Contact {
 
     pub async fn move_range(&self, range: KeyRange, number: u32) -> Result<(), Error> {
         self.ask(Question::Move { range, number }).await.map(drop)
+    }
+
+    /// The splits that have keys in this range, in order.
+    pub async fn splits(&self, within: KeyRange) -> Result<Vec<SplitStatus>, Error> {
+        Ok(self.ask(Question::Splits(within)).await?.splits)
+    }
+
+    /// Asks for a split to begin at each of these stored keys, until its time.
+    pub async fn pin(&self, pins: Vec<(Bytes, Timestamp)>) -> Result<(), Error> {
+        self.ask(Question::Pin(pins)).await.map(drop)
     }
 
     async fn ask(&self, question: Question) -> Result<Answer, Error> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use toji_encoding::Timestamp;
 use toji_node::calls::Move;
@@ -11,6 +12,8 @@ use toji_replication::{LogId, Member};
 use toji_txn::{Map, NodeEntry};
 
 use crate::Error;
+
+const MAX_PINS: usize = 20_000;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Directory {
@@ -21,6 +24,8 @@ pub struct Directory {
     pub size: Option<u32>,
     pub last_epoch: u64,
     pub moving: Option<Moving>,
+    /// The keys at which users have asked for splits to begin, and until when by the wall clock.
+    pub pins: BTreeMap<Bytes, Timestamp>,
     pub generation: u64,
     /// Past timestamps, oldest first, each with the monotonic time known to have passed since.
     pub history: Vec<(Timestamp, Duration)>,
@@ -52,6 +57,7 @@ impl Directory {
             size: None,
             last_epoch: 0,
             moving: None,
+            pins: BTreeMap::new(),
             generation: 0,
             history: Vec::new(),
         }
@@ -92,6 +98,20 @@ impl Directory {
         Ok(self
             .log_of(number)
             .and_then(|log| Some(Founding { log, founders: self.founders.get(&log)?.clone() })))
+    }
+
+    /// A pin that has expired already removes an earlier one at its key.
+    pub fn pin(&mut self, new: Vec<(Bytes, Timestamp)>, now: Timestamp) -> Result<(), Error> {
+        let mut pins = self.pins.clone();
+        pins.extend(new);
+        pins.retain(|_, expiry| *expiry > now);
+        if pins.len() > MAX_PINS {
+            return Err(Error::Refused(format!(
+                "an instance can have at most {MAX_PINS} split points"
+            )));
+        }
+        self.pins = pins;
+        Ok(())
     }
 
     pub fn remove(&mut self, log: LogId) {

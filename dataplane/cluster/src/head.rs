@@ -1,8 +1,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use toji_encoding::{KeyRange, record};
+use toji_encoding::{KeyRange, Timestamp, record};
 use toji_env::{Env, Instant};
 use toji_node::Leader;
 use toji_replication::Member;
@@ -12,21 +13,26 @@ use tokio::sync::{Mutex, watch};
 
 use crate::directory::{Directory, Founding};
 use crate::oracle::Issuer;
+use crate::placement::{Observations, Policy, SplitStatus};
 use crate::{Claim, Claims, Error};
 
 const REGISTER: &str = "directory";
-const TEND_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy)]
 pub struct Settings {
     /// How long old versions and the outcomes of commits are kept.
     pub retention: Duration,
     pub sweep_every: Duration,
+    pub placement: Policy,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { retention: Duration::from_secs(3600), sweep_every: Duration::from_secs(300) }
+        Self {
+            retention: Duration::from_secs(3600),
+            sweep_every: Duration::from_secs(300),
+            placement: Policy::default(),
+        }
     }
 }
 
@@ -46,6 +52,8 @@ pub enum Question {
     Found { number: u32, founders: Option<Vec<Member>> },
     Resize { nodes: u32, processing_units: u32 },
     Move { range: KeyRange, number: u32 },
+    Splits(KeyRange),
+    Pin(Vec<(Bytes, Timestamp)>),
 }
 
 /// The map is left out only when the asker has it already.
@@ -53,6 +61,7 @@ pub enum Question {
 pub struct Answer {
     pub map: Option<Arc<Map>>,
     pub founding: Option<(Founding, Claim)>,
+    pub splits: Vec<SplitStatus>,
 }
 
 /// It lasts for one tenure of the first node's leader.
@@ -64,7 +73,7 @@ pub struct Head {
     directory: watch::Sender<Arc<Directory>>,
     one_update: Mutex<()>,
     /// Held by whoever needs ranges to stay where they are, or moves one.
-    pub(crate) ranges: Mutex<()>,
+    pub(crate) ranges: Mutex<Observations>,
 }
 
 impl Head {
@@ -86,20 +95,12 @@ impl Head {
             issuer,
             directory,
             one_update: Mutex::new(()),
-            ranges: Mutex::new(()),
+            ranges: Mutex::new(Observations::new()),
         })
     }
 
     /// It returns only when the tenure is over.
     pub async fn run(&self) {
-        let tend = async {
-            loop {
-                if let Err(error) = self.tend_ranges().await {
-                    tracing::warn!(%error, "a move is held up, and will be tried again");
-                }
-                tokio::time::sleep(TEND_EVERY).await;
-            }
-        };
         let sweep = async {
             let mut aged_at = Instant::now();
             loop {
@@ -111,7 +112,7 @@ impl Head {
         };
         tokio::select! {
             _ = self.issuer.reserve() => {}
-            never = tend => never,
+            () = self.place_forever() => {}
             never = sweep => never,
         }
     }
@@ -136,6 +137,11 @@ impl Head {
                     }
                 };
                 self.update(resize).await?;
+            }
+            Question::Splits(within) => answer.splits = self.list_splits(&within).await?,
+            Question::Pin(pins) => {
+                let now = self.equipment.env.wall_clock();
+                self.update(|directory| directory.pin(pins, now)).await??;
             }
             Question::Move { range, number } => self.move_on_command(range, number).await?,
         }

@@ -1,15 +1,22 @@
-//! Moving a range: flush, freeze at the source, adopt at the target, publish, release.
+//! Moving a range: flush, warm the target's cache, freeze at the source, adopt at the target, publish, release.
 //! The directory records the move first, and every step can be repeated, so any head can finish it.
 
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::join_all;
 use toji_encoding::KeyRange;
 use toji_encoding::key::DatabaseId;
-use toji_node::calls::{Adopt, Barrier, Flush, Freeze, Move, Release};
+use toji_node::calls::{Adopt, Barrier, Freeze, Move, Release, Unload};
 use toji_replication::LogId;
 use toji_txn::Map;
+use tokio::time::timeout;
 
 use crate::Error;
 use crate::directory::Moving;
 use crate::head::Head;
+
+const WARMING_LIMIT: Duration = Duration::from_millis(300);
 
 impl Head {
     pub(crate) async fn move_on_command(&self, range: KeyRange, number: u32) -> Result<(), Error> {
@@ -31,39 +38,32 @@ impl Head {
         for (from, part) in
             directory.map.owners_of(&range).into_iter().filter(|(from, _)| *from != to)
         {
-            self.move_range(part, from, to).await?;
+            self.move_range(part, from, to, Vec::new()).await?;
         }
         Ok(())
     }
 
-    /// Finishes a move that was cut short, and drains the nodes that are no longer wanted.
-    pub(crate) async fn tend_ranges(&self) -> Result<(), Error> {
-        let _ranges = self.ranges.lock().await;
-        self.finish_move().await?;
-        loop {
-            let directory = self.directory();
-            let (staying, leaving): (Vec<_>, Vec<_>) =
-                directory.map.nodes.iter().partition(|(_, node)| directory.is_wanted(node.number));
-            let Some(&(&from, _)) = leaving.last() else { return Ok(()) };
-            let owners = directory.map.owners_of(&Map::all_keys());
-            match owners.iter().find(|(owner, _)| *owner == from) {
-                Some((_, range)) => {
-                    let ranges_of =
-                        |log: &LogId| owners.iter().filter(|(owner, _)| owner == log).count();
-                    let to = staying.iter().map(|&(&log, _)| log).min_by_key(ranges_of);
-                    self.move_range(range.clone(), from, to.unwrap_or(LogId::FIRST)).await?;
-                }
-                // Its outcomes go last, and with them the node.
-                None => self.move_range(DatabaseId::OUTCOMES.range(), from, LogId::FIRST).await?,
-            }
-        }
-    }
-
     /// The caller holds `ranges`, and no move is under way.
-    async fn move_range(&self, range: KeyRange, from: LogId, to: LogId) -> Result<(), Error> {
-        self.client.refresh().await?;
+    pub(crate) async fn move_range(
+        &self,
+        range: KeyRange,
+        from: LogId,
+        to: LogId,
+        hot_keys: Vec<Bytes>,
+    ) -> Result<(), Error> {
+        let map = self.client.refresh().await?;
+        let trees = self.client.call(from, &Unload(range.clone())).await?;
+        timeout(
+            WARMING_LIMIT,
+            join_all(
+                map.nodes[&to].addresses.iter().map(|address| {
+                    toji_node::warm(self.client.peers(), address, &trees, &hot_keys)
+                }),
+            ),
+        )
+        .await
+        .ok();
         // Once frozen, the range is out of service until the target takes it.
-        self.client.call(from, &Flush).await?;
         self.client.call(to, &Barrier { reached: None }).await?;
         self.update(|directory| {
             directory.last_epoch += 1;

@@ -38,6 +38,8 @@ pub enum Service {
     Directory = 4,
     Greeting = 5,
     Rows = 6,
+    Report = 7,
+    Warm = 8,
 }
 
 /// Heartbeats and timestamps have a connection of their own, so that rows never delay them.

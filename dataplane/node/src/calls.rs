@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::future::Future;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use toji_encoding::{CellSet, KeyRange, Timestamp};
 use toji_env::peers::Lane;
 use toji_replication::LogId;
-use toji_storage::FileName;
+use toji_storage::{FileName, Tree};
 
 use crate::{
     CatalogVersion, CommitName, Error, Handoff, Leader, Outcome, Page, Placed, Rows, Stamp, Ticket,
@@ -67,12 +68,16 @@ calls! {
     KeepAlive on Urgent: keep_alive -> ();
     Settle on Urgent: settle -> Option<Outcome>;
     Find on Urgent: find -> Option<Outcome>;
-    Flush on Urgent: flush_now -> ();
+    Unload on Rows: unload -> Vec<Tree>;
     Freeze on Rows: freeze -> Handoff;
     Adopt on Rows: adopt -> ();
     Release on Urgent: release -> ();
     Survey on Rows: survey -> Surveyed;
     Expire on Urgent: expire -> ();
+    Describe on Rows: describe -> Option<(u64, Vec<SplitSummary>)>;
+    Divide on Urgent: divide -> ();
+    Merge on Urgent: merge -> ();
+    HandOver on Urgent: hand_over -> ();
 }
 
 /// Asks how far the log must be applied for reads up to a stamp that the oracle has `reached`,
@@ -156,9 +161,9 @@ pub struct Settle {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Find(pub CommitName);
 
-/// Writes what the memtable holds now to the bucket.
+/// Readies a range for a move: flushes if it has much in memory, and gives its splits' views.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Flush;
+pub struct Unload(pub KeyRange);
 
 /// A range on its way between two logs. Each step can be repeated, and a log ignores the steps
 /// of any move older than the last that it took part in.
@@ -197,3 +202,30 @@ pub struct Surveyed {
 pub struct Expire {
     pub horizon: Timestamp,
 }
+
+/// Lists the node's splits and gives the list's version, unless that is known already.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Describe {
+    pub known_version: Option<u64>,
+    /// Only a split above this size is given its middle.
+    pub large_bytes: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SplitSummary {
+    pub range: KeyRange,
+    pub bytes: u64,
+    pub middle: Option<Bytes>,
+}
+
+/// Makes a split begin at each of these keys.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Divide(pub Vec<Bytes>);
+
+/// Joins the split that begins at each of these keys to the one before it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Merge(pub Vec<Bytes>);
+
+/// Passes the leadership to the pod at this address.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct HandOver(pub Arc<str>);

@@ -19,15 +19,17 @@ mod link;
 mod locks;
 mod node;
 mod read;
+mod sampler;
 mod state;
 mod write;
 
 pub use batcher::Batcher;
 pub use ids::{CatalogVersion, CommitName, Outcome, Stamp, Ticket, TxnId};
 pub use leader::Leader;
-pub use link::Link;
+pub use link::{Link, Report, poll, warm};
 pub use node::{Config, Holdings, Node};
 pub use read::{Page, Rows};
+pub use sampler::Sample;
 use serde::{Deserialize, Serialize};
 pub use state::Handoff;
 use toji_encoding::Timestamp;

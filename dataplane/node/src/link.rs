@@ -1,10 +1,14 @@
 use std::sync::Arc;
 
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use toji_encoding::Timestamp;
 use toji_env::peers::{Lane, Peers, Service};
 use toji_replication::Route;
+use toji_storage::Tree;
 
 use crate::calls::Call;
-use crate::{Error, Node, Page, Rows, Stamp};
+use crate::{Error, Node, Page, Rows, Sample, Stamp};
 
 /// The way to a node, from a pod of any node.
 pub struct Link {
@@ -34,12 +38,7 @@ impl Link {
     }
 
     /// Reads a page without locks, at a timestamp no later than one that the oracle has `reached`.
-    pub async fn read(
-        &self,
-        at: toji_encoding::Timestamp,
-        reached: Stamp,
-        page: &Page,
-    ) -> Result<Rows, Error> {
+    pub async fn read(&self, at: Timestamp, reached: Stamp, page: &Page) -> Result<Rows, Error> {
         match &self.own {
             Some(node) => node.read(at, reached, page).await,
             None => {
@@ -47,4 +46,23 @@ impl Link {
             }
         }
     }
+}
+
+/// What one pod tells the head of itself.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub is_leader: bool,
+    /// Whether it could take over the leadership.
+    pub is_well: bool,
+    /// Of its work since the last report.
+    pub sample: Sample,
+}
+
+pub async fn poll(peers: &Peers, address: &str) -> Option<Report> {
+    peers.call(address, Lane::Urgent, Service::Report, &()).await.ok()
+}
+
+/// Has a pod read these keys through these views, so that it has their blocks in its cache.
+pub async fn warm(peers: &Peers, address: &str, trees: &[Tree], keys: &[Bytes]) {
+    peers.call::<_, ()>(address, Lane::Rows, Service::Warm, &(trees, keys)).await.ok();
 }

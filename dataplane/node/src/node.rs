@@ -1,21 +1,23 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
+use bytes::Bytes;
 use parking_lot::RwLock;
 use toji_encoding::Timestamp;
 use toji_env::peers::{Peers, Service};
 use toji_env::{Disk, Env};
 use toji_replication::{LogId, Member, NotLeader, Replica};
-use toji_storage::Store;
+use toji_storage::{Store, Tree};
 use tokio::sync::watch;
 
 use crate::calls::{Barrier, Call, Request};
 use crate::read::Reader;
+use crate::sampler::Sampler;
 use crate::state::{Shared, State};
-use crate::{Batcher, Deciders, Error, Leader, Oracle, Page, Rows, Stamp};
+use crate::{Batcher, Deciders, Error, Leader, Oracle, Page, Report, Rows, Stamp};
 
 /// How long a read waits for this pod to catch up with its leader.
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(2);
@@ -38,6 +40,7 @@ pub struct Node {
     replica: Arc<Replica>,
     reader: Reader,
     leader: watch::Sender<Option<Arc<Leader>>>,
+    is_leaving: AtomicBool,
     /// Every commit up to this timestamp has been applied here, or is prepared.
     complete_until: AtomicU64,
     new_barriers: Batcher<(), (Stamp, u64)>,
@@ -77,7 +80,13 @@ impl Node {
         let ask_known = ask.clone();
         let node = Arc::new(Self {
             config,
-            reader: Reader { state, store, applied: replica.applied().clone() },
+            reader: Reader {
+                state,
+                store,
+                applied: replica.applied().clone(),
+                sampler: Arc::new(Sampler::new(env.clone())),
+            },
+            is_leaving: AtomicBool::new(false),
             replica,
             leader: watch::Sender::new(None),
             complete_until: AtomicU64::new(0),
@@ -91,6 +100,12 @@ impl Node {
     }
 
     fn answer_peers(self: &Arc<Self>, peers: &Peers) {
+        let node = self.clone();
+        peers.handle(Service::Report, move |(): ()| std::future::ready(node.report()));
+        let reader = self.reader.clone();
+        peers.handle(Service::Warm, move |(trees, keys): (Vec<Tree>, Vec<Bytes>)| {
+            reader.clone().warm(trees, keys)
+        });
         let node = self.clone();
         peers.handle(Service::Node, move |request: Request| {
             let leader = node.leader().ok_or_else(|| node.not_leader());
@@ -119,8 +134,14 @@ impl Node {
                     continue;
                 };
                 let (reader, config) = (self.reader.clone(), self.config.clone());
-                let (leader, duties) =
-                    Leader::new(tenure.clone(), reader, config, oracle.clone(), deciders.clone());
+                let (leader, duties) = Leader::new(
+                    self.replica.clone(),
+                    tenure.clone(),
+                    reader,
+                    config,
+                    oracle.clone(),
+                    deciders.clone(),
+                );
                 self.leader.send_replace(Some(leader));
                 tenure.during(duties).await.ok();
                 self.leader.send_replace(None);
@@ -129,6 +150,21 @@ impl Node {
         tokio::select! {
             failure = self.replica.run() => failure,
             never = lead => never,
+        }
+    }
+
+    /// Hands over the leadership, if this pod has it, and asks not to be given it again.
+    pub async fn leave(&self) {
+        self.is_leaving.store(true, Ordering::Relaxed);
+        self.replica.hand_over(None).await;
+    }
+
+    fn report(&self) -> Report {
+        let follows = self.replica.standing().is_voter && self.replica.leader_address().is_some();
+        Report {
+            is_leader: self.leader().is_some(),
+            is_well: follows && !self.is_leaving.load(Ordering::Relaxed),
+            sample: self.reader.sampler.take(),
         }
     }
 

@@ -4,15 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 use toji_encoding::{KeyRange, Span, Timestamp};
-use toji_storage::{Budget, Row, Scan, Store, Version};
+use toji_storage::{Budget, Row, Scan, Store, Tree, Version};
 use tokio::sync::watch;
 
 use crate::Error;
+use crate::sampler::{SCANNED_ROWS_PER_UNIT, Sampler};
 use crate::state::{Shared, Split, State};
 
 const PAGE_BYTES: usize = 1 << 20;
+const WARMING_REQUESTS: usize = 16;
 const PAGE_KEYS: usize = 16 << 10;
 /// After so long, a caller that is waiting for another transaction is told so, and asks again.
 pub const WAIT_LIMIT: Duration = Duration::from_secs(2);
@@ -40,6 +43,7 @@ pub struct Reader {
     pub state: Arc<Shared>,
     pub store: Store,
     pub applied: watch::Receiver<u64>,
+    pub sampler: Arc<Sampler>,
 }
 
 impl Reader {
@@ -52,6 +56,7 @@ impl Reader {
                 break;
             }
             out.spans_begun += 1;
+            let keys_before = budget.keys;
             match span {
                 Span::Key(key) => {
                     let version = self.version(key, at).await?;
@@ -66,8 +71,26 @@ impl Reader {
                         Box::pin(self.scan(range, at, page, &mut budget, &mut out.rows)).await?;
                 }
             }
+            self.sampler.record(
+                span.start(),
+                1 + (keys_before - budget.keys) as u64 / SCANNED_ROWS_PER_UNIT,
+            );
         }
         Ok(out)
+    }
+
+    /// Brings the blocks of these keys into the cache, before their splits arrive.
+    pub async fn warm(self, trees: Vec<Tree>, keys: Vec<Bytes>) {
+        for tree in &trees {
+            let fetch =
+                async |key: &Bytes| drop(self.store.get(tree, key, Timestamp::MAX, None).await);
+            // The first brings the indexes and filters that the rest need too.
+            for batch in
+                keys.iter().take(1).map(std::slice::from_ref).chain(keys.chunks(WARMING_REQUESTS))
+            {
+                join_all(batch.iter().map(|key| fetch(key))).await;
+            }
+        }
     }
 
     pub async fn version(&self, key: &Bytes, at: Timestamp) -> Result<Option<Version>, Error> {

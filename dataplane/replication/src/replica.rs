@@ -34,7 +34,8 @@ pub struct Replica {
     applied: watch::Receiver<u64>,
     leader_address: watch::Sender<Option<Arc<str>>>,
     tenure: watch::Sender<Option<Arc<Tenure>>>,
-    resign: Notify,
+    /// Changes when this pod is to resign.
+    successor: watch::Sender<u64>,
     can_cut: Arc<Notify>,
 }
 
@@ -88,7 +89,7 @@ impl Replica {
                 transport::answer(&raft, envelope.message).await
             }
         });
-        let (leader_address, tenure, resign) = Default::default();
+        let (leader_address, tenure, successor) = Default::default();
         let peers = peers.clone();
         Ok(Arc::new(Self {
             log,
@@ -99,7 +100,7 @@ impl Replica {
             applied,
             leader_address,
             tenure,
-            resign,
+            successor,
             can_cut,
         }))
     }
@@ -172,10 +173,11 @@ impl Replica {
         }
     }
 
-    /// If this pod leads, passes that on to the best follower, and waits a little for it to take over.
-    pub async fn hand_over(&self) {
-        if self.successor().is_some() {
-            self.resign.notify_waiters();
+    /// If this pod leads, passes that on to the pod at `address`, or else to the best follower,
+    /// and waits a little for it to take over.
+    pub async fn hand_over(&self, address: Option<&str>) {
+        if let Some(successor) = self.successor(address) {
+            self.successor.send_replace(successor);
             let mut leader = self.leader_address.subscribe();
             let is_another = |leader: &Option<Arc<str>>| {
                 leader.as_deref().is_some_and(|a| a != self.own.address)
@@ -184,11 +186,16 @@ impl Replica {
         }
     }
 
-    fn successor(&self) -> Option<u64> {
+    fn successor(&self, address: Option<&str>) -> Option<u64> {
         let metrics = self.raft.metrics();
         let metrics = metrics.borrow_watched();
         let (matched, heard) = (metrics.replication.as_ref()?, metrics.heartbeat.as_ref()?);
-        let others = metrics.membership_config.voter_ids().filter(|&id| id != self.own.id);
+        let members = &metrics.membership_config;
+        let is_wanted = |id: &u64| {
+            address
+                .is_none_or(|address| members.get_node(id).is_some_and(|node| node.addr == address))
+        };
+        let others = members.voter_ids().filter(|&id| id != self.own.id).filter(is_wanted);
         others.max_by_key(|id| (matched.get(id).copied(), heard.get(id).copied()))
     }
 
@@ -222,6 +229,7 @@ impl Replica {
                 .await
                 .map(drop)
                 .ok();
+            let mut successor = self.successor.subscribe();
             let Some(tenure) = Tenure::begin(&self.raft).await.map(Arc::new) else {
                 sleep(HEARTBEAT / 10).await;
                 continue;
@@ -236,12 +244,13 @@ impl Replica {
             let has_resigned = tokio::select! {
                 () = isolated => false,
                 _ = leader.changed() => false,
-                () = self.resign.notified() => true,
+                _ = successor.changed() => true,
             };
             self.tenure.send_replace(None);
             tenure.end().await;
             // Only now, with the lease given up, may a follower be elected early.
-            if let Some(successor) = self.successor().filter(|_| has_resigned) {
+            if has_resigned {
+                let successor = *successor.borrow();
                 self.raft.trigger().transfer_leader(successor).await.ok();
                 timeout(2 * ELECTION_TIMEOUT_MAX, leader.changed()).await.ok();
             }

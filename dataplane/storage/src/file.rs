@@ -8,6 +8,7 @@
 //! readers get the same list from their views, so it is only there for repair.
 
 use std::fmt;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use object_store::path::Path;
@@ -19,6 +20,7 @@ use crate::block::BlockBuilder;
 use crate::{RangeDelete, Version, View, filter};
 
 const BLOCK_BYTES: usize = 16 << 10;
+const MAX_MARKS: usize = 32;
 const PLAIN_V1: u8 = 1;
 const LZ4_V1: u8 = 2;
 pub const FOLDER: &str = "tables";
@@ -137,6 +139,7 @@ struct SectionBuilder {
     block: BlockBuilder,
     index: BlockBuilder,
     hashes: Vec<u64>,
+    block_ends: Vec<Vec<u8>>,
     first_key: Option<Vec<u8>>,
     last: (Vec<u8>, Timestamp),
     oldest: Timestamp,
@@ -214,6 +217,7 @@ impl SectionBuilder {
             block: BlockBuilder::default(),
             index: BlockBuilder::default(),
             hashes: Vec::new(),
+            block_ends: Vec::new(),
             first_key: None,
             last: Default::default(),
             oldest: Timestamp::MAX,
@@ -232,6 +236,7 @@ impl SectionBuilder {
             varint::put(&mut value, place.offset);
             varint::put(&mut value, place.length);
             self.index.add(&self.last.0, self.last.1, Some(&value));
+            self.block_ends.push(self.last.0.clone());
         }
     }
 
@@ -263,8 +268,24 @@ impl SectionBuilder {
             range,
             ceiling: Timestamp::MAX,
             bytes: (out.len() - self.offset) as u64,
+            marks: marks(&self.block_ends),
         }
     }
+}
+
+/// Each names a root row, unless that row's family fills the whole step since the last mark.
+fn marks(block_ends: &[Vec<u8>]) -> Arc<[Bytes]> {
+    let mut last_root = None;
+    let mark = |end| {
+        let root = key::root(end);
+        Bytes::copy_from_slice(if last_root.replace(root) == Some(root) { end } else { root })
+    };
+    block_ends
+        .iter()
+        .map(Vec::as_slice)
+        .step_by(block_ends.len() / MAX_MARKS + 1)
+        .map(mark)
+        .collect()
 }
 
 /// The bounds, without the database's id, of a range that begins in that database.

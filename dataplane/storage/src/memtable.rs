@@ -28,7 +28,7 @@ impl Memtable {
     }
 
     pub fn insert(&mut self, key: Bytes, version: Version) {
-        self.bytes += OVERHEAD_BYTES + key.len() + version.value.as_ref().map_or(0, Bytes::len);
+        self.bytes += size(&key, &version);
         let versions = self.rows.entry(key).or_default();
         match versions.binary_search_by_key(&version.timestamp, |own| own.timestamp) {
             Ok(same) => versions[same] = version,
@@ -45,6 +45,19 @@ impl Memtable {
     pub fn get(&self, key: &[u8], at: Timestamp) -> Option<Version> {
         let version = self.rows.get(key).and_then(|versions| visible(versions, at)).cloned();
         Version::newest(version, RangeDelete::covering(&self.range_deletes, key, at))
+    }
+
+    pub fn has_any_in(&self, range: &KeyRange) -> bool {
+        self.range(range).next().is_some()
+            || self.range_deletes.iter().any(|d| d.range.overlaps(range))
+    }
+
+    /// Whether `range` holds more than so many bytes.
+    pub fn exceeds(&self, range: &KeyRange, mut bytes: usize) -> bool {
+        let mut sizes = self
+            .range(range)
+            .flat_map(|(key, versions)| versions.iter().map(|version| size(key, version)));
+        sizes.any(|size| bytes.checked_sub(size).map(|less| bytes = less).is_none())
     }
 
     /// Adds all that `other` holds within `range`.
@@ -74,6 +87,10 @@ impl Memtable {
     pub(crate) fn range_deletes(&self) -> &[RangeDelete] {
         &self.range_deletes
     }
+}
+
+fn size(key: &[u8], version: &Version) -> usize {
+    OVERHEAD_BYTES + key.len() + version.value.as_ref().map_or(0, Bytes::len)
 }
 
 pub fn visible(versions: &[Version], at: Timestamp) -> Option<&Version> {

@@ -1,11 +1,12 @@
 use std::sync::Arc;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use toji_encoding::key::DatabaseId;
 use toji_encoding::{KeyRange, Timestamp};
 
 use crate::FileName;
-use crate::file::Section;
+use crate::file::{Section, local_bounds};
 
 /// The versions of a file's section that lie within a range, up to a ceiling.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,8 +17,22 @@ pub struct View {
     /// Stored keys, all within that database.
     pub(crate) range: KeyRange,
     pub(crate) ceiling: Timestamp,
-    /// The whole section's size.
+    /// About how much of the section lies within the range.
     pub(crate) bytes: u64,
+    /// Keys, without the database's id, at even steps through those bytes. They let a split be
+    /// measured and halved with no request to the bucket.
+    pub(crate) marks: Arc<[Bytes]>,
+}
+
+impl View {
+    fn clip(&self, range: &KeyRange) -> Option<Self> {
+        let range = self.range.intersect(range)?;
+        let (start, end) = local_bounds(self.database, &range);
+        let marks: Arc<[_]> =
+            self.marks.iter().filter(|mark| (start..end).contains(&&***mark)).cloned().collect();
+        let bytes = self.bytes * (2 * marks.len() as u64 + 1) / (2 * self.marks.len() as u64 + 1);
+        Some(Self { range, bytes, marks, ..*self })
+    }
 }
 
 /// Views that were written together: sorted, and with no key in common.
@@ -44,8 +59,7 @@ impl Run {
     }
 
     pub fn clip(&self, range: &KeyRange) -> Self {
-        let clip = |view: &View| Some(View { range: view.range.intersect(range)?, ..view.clone() });
-        Self(self.views_in(range).iter().filter_map(clip).collect())
+        Self(self.views_in(range).iter().filter_map(|view| view.clip(range)).collect())
     }
 }
 
@@ -66,9 +80,40 @@ impl Tree {
         self.0.iter().flat_map(Run::files)
     }
 
-    /// At most this much: a view counts its whole section.
+    /// An estimate.
     pub fn bytes(&self) -> u64 {
         self.0.iter().map(Run::bytes).sum()
+    }
+
+    /// A stored key with about half of the bytes before it.
+    pub fn middle(&self) -> Option<Bytes> {
+        let views = self.0.iter().flat_map(|run| run.0.iter());
+        let mut marks: Vec<_> = views
+            .flat_map(|view| {
+                view.marks
+                    .iter()
+                    .map(|mark| (view.database, mark, view.bytes / view.marks.len() as u64))
+            })
+            .collect();
+        marks.sort();
+        let mut rest = marks.iter().map(|mark| mark.2).sum::<u64>() / 2;
+        let (database, mark, _) = marks
+            .into_iter()
+            .find(|mark| rest.checked_sub(mark.2).map(|less| rest = less).is_none())?;
+        Some(database.key(mark).into())
+    }
+
+    /// Adds the tree of the keys that follow this one's. Runs pair up, so reads look in no more of them.
+    pub fn extend(&mut self, right: &Self) {
+        let depth = self.0.len().max(right.0.len());
+        let views = |tree: &Self, height: usize| {
+            tree.0.iter().rev().nth(height).map_or(Vec::new(), |run| run.0.to_vec())
+        };
+        *self = Self::of(
+            (0..depth)
+                .rev()
+                .map(|height| Run([views(self, height), views(right, height)].concat().into())),
+        );
     }
 
     pub fn add(&mut self, run: Run) {

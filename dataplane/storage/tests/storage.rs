@@ -102,11 +102,11 @@ async fn reads_agree_with_a_model() {
             if random.random_ratio(1, 15) {
                 split.flush().await;
             }
-            if random.random_ratio(1, 150) {
+            if random.random_ratio(1, 40) {
                 let (whole, middle) = (everything(), random_key(random, 3));
                 let right = split.tree.clip(&KeyRange::new(middle.clone(), whole.end));
                 split.tree = split.tree.clip(&KeyRange::new(whole.start, middle));
-                right.runs().iter().for_each(|run| split.tree.add(run.clone()));
+                split.tree.extend(&right);
             }
             if let Some(compaction) = Compaction::choose(&split.tree) {
                 horizon = random.random_range(horizon..=now);
@@ -181,4 +181,27 @@ async fn damage_is_named_and_never_served() {
 
     split.store.delete(vec![file]).await.unwrap();
     assert_eq!(split.get(&key, Timestamp(1)).await, Err(Error::Missing(file)));
+}
+
+#[tokio::test]
+async fn a_tree_is_halved_between_root_rows() {
+    let (mut split, random) =
+        (Split::new(Arc::new(InMemory::new())), &mut SmallRng::seed_from_u64(0));
+    for now in 1..2000 {
+        let value = Some((0..1000).map(|_| random.random::<u8>()).collect());
+        let mut key = DatabaseId(2).key(&[]);
+        for (tag, part) in [(1, now / 4), (2, now)] {
+            key::put_tag(&mut key, tag);
+            key::put(&mut key, &Part::Int(part), Direction::Ascending);
+        }
+        split.memtable.insert(key.into(), Version { timestamp: Timestamp(1), value });
+    }
+    split.flush().await;
+    let middle = split.tree.middle().unwrap();
+    assert!(
+        matches!(key::take(&mut &middle[11..]), Ok(Part::Int(230..270)))
+            && key::last_tag(&middle[8..]) == Some(1)
+    );
+    let left = split.tree.clip(&KeyRange::new(everything().start, middle));
+    assert!((45..55).contains(&(100 * left.bytes() / split.tree.bytes())));
 }

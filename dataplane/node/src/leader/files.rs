@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Leader;
 use crate::Error;
-use crate::calls::{Expire, Flush, Survey, Surveyed};
+use crate::calls::{Expire, Survey, Surveyed};
 use crate::read::WAIT_LIMIT;
 use crate::state::Command;
 
@@ -48,18 +48,8 @@ impl Leader {
         }
     }
 
-    pub(crate) async fn flush_now(&self, Flush: &Flush) -> Result<(), Error> {
-        if self.state().sealed_at.is_some() {
-            self.flush().await?;
-        }
-        if self.state().active.bytes() > 0 {
-            self.flush().await?;
-        }
-        Ok(())
-    }
-
     /// Writes out the sealed memtable, after sealing the active one if there is none.
-    async fn flush(&self) -> Result<(), Error> {
+    pub(super) async fn flush(&self) -> Result<(), Error> {
         let _turn = self.one_flush.lock().await;
         if self.state().sealed_at.is_none() {
             self.propose(Command::Seal).await?;

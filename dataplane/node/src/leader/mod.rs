@@ -1,9 +1,9 @@
 //! What only the leader does. All that is kept here dies with its tenure.
 
 mod files;
-mod moves;
 mod outcomes;
 mod pipeline;
+mod splits;
 mod transactions;
 
 use std::future::Future;
@@ -12,7 +12,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLockReadGuard};
 use toji_encoding::record;
-use toji_replication::Tenure;
+use toji_replication::{Replica, Tenure};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
 
@@ -24,6 +24,7 @@ use crate::{Config, Deciders, Error, Oracle, Stamp};
 
 /// Where both are held, `locks` is taken before the state.
 pub struct Leader {
+    replica: Arc<Replica>,
     tenure: Arc<Tenure>,
     reader: Reader,
     config: Config,
@@ -43,6 +44,7 @@ pub struct Leader {
 impl Leader {
     /// Also returns the leader's own work, which never ends.
     pub(crate) fn new(
+        replica: Arc<Replica>,
         tenure: Arc<Tenure>,
         reader: Reader,
         config: Config,
@@ -52,6 +54,7 @@ impl Leader {
         let (steps, queue) = mpsc::unbounded_channel();
         let leader = Arc::new(Self {
             locks: Mutex::new(Locks::new(tenure.id())),
+            replica,
             tenure,
             reader,
             config,

@@ -8,6 +8,7 @@ use super::pipeline::Work;
 use crate::calls::{Commit, Finish, KeepAlive, LockedRead, Locker, Prepare};
 use crate::locks::{Claim, Mode};
 use crate::read::WAIT_LIMIT;
+use crate::sampler::WRITE_UNITS;
 use crate::state::Prepared;
 use crate::{Change, Error, Expect, Outcome, Placed, Rows, Ticket, TxnId};
 
@@ -152,6 +153,7 @@ impl Leader {
     async fn resolve(&self, writes: &[Placed]) -> Result<Vec<Placed>, Error> {
         let mut resolved = Vec::with_capacity(writes.len());
         for (position, placed) in writes.iter().enumerate() {
+            self.reader.sampler.record(placed.span.start(), WRITE_UNITS);
             let mut placed = placed.clone();
             let write = &mut placed.write;
             let needs_row =

@@ -43,6 +43,8 @@ pub enum Command {
     OpenGeneration(u64),
     Expire(Timestamp),
     SetRegister(String, Bytes),
+    Divide(Bytes),
+    Merge(Bytes),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -62,6 +64,8 @@ pub struct State {
     pub index: u64,
     /// By their first keys. The first of all holds this log's outcomes.
     splits: BTreeMap<Bytes, Split>,
+    /// The last entry that may have changed them.
+    pub splits_version: u64,
     pub prepared: BTreeMap<TxnId, Prepared>,
     forbidden: BTreeSet<TxnId>,
     /// No transaction that began before this can commit, and no read before it is promised.
@@ -118,6 +122,15 @@ impl State {
 
     /// Returns whether the command took effect.
     fn apply(&mut self, command: Command, snapshot: &mut Option<SnapshotStep>) -> bool {
+        if !matches!(
+            command,
+            Command::Commit { .. }
+                | Command::Prepare(..)
+                | Command::Finish { .. }
+                | Command::SetRegister(..)
+        ) {
+            self.splits_version = self.index;
+        }
         match command {
             Command::Commit { outcome, .. }
                 if self.is_forbidden(&outcome.txn) || self.is_retired() =>
@@ -145,9 +158,11 @@ impl State {
             Command::Forbid(txn) => drop(self.forbidden.insert(txn)),
             Command::Seal if self.sealed_at.is_some() => return false,
             Command::Seal => {
+                self.splits
+                    .values_mut()
+                    .for_each(|split| split.is_in_sealed = self.active.has_any_in(&split.range));
                 self.sealed = Some(Arc::new(std::mem::take(&mut self.active)));
                 (self.sealed_at, self.log_bytes_since_seal) = (Some(self.index), 0);
-                self.splits.values_mut().for_each(|split| split.is_in_sealed = true);
                 *snapshot = Some(SnapshotStep::Capture(record::encode(self).into()));
             }
             Command::Flushed { sealed_at, run }
@@ -167,6 +182,8 @@ impl State {
                 return self.admits(&output)
                     && self.publish_compaction(&range, &inputs, output, horizon);
             }
+            Command::Divide(key) => self.divide(&key),
+            Command::Merge(key) => return self.merge(&key),
             Command::Freeze(moving) => return self.freeze(&moving),
             Command::Adopt(moving, handoff) => return self.adopt(&moving, handoff),
             Command::Release(moving) => return self.release(&moving),

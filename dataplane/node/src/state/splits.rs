@@ -15,7 +15,8 @@ pub struct Split {
     pub tree: Tree,
     /// Versions that only earlier reads could see may be gone.
     pub horizon: Timestamp,
-    /// False for a split that arrived after the seal: what the sealed memtable has of it is stale.
+    /// Whether the sealed memtable has rows of this split's. If the split arrived after the seal,
+    /// any that it has of the same keys are stale.
     pub is_in_sealed: bool,
     pub is_leaving: bool,
 }
@@ -101,6 +102,25 @@ impl State {
             self.insert_split(left);
             self.insert_split(right);
         }
+    }
+
+    /// Joins the split that begins at `key` to the one before it.
+    pub(super) fn merge(&mut self, key: &Bytes) -> bool {
+        let mut pair = self.splits.range_mut(..=key.clone()).rev().map(|(_, split)| split);
+        let (Some(right), Some(left)) = (pair.next(), pair.next()) else { return false };
+        let are_neighbours =
+            (&left.range.end, &right.range.start) == (key, key) && !left.holds_outcomes();
+        if !are_neighbours
+            || left.is_leaving
+            || right.is_leaving
+            || left.is_in_sealed != right.is_in_sealed
+        {
+            return false;
+        }
+        left.range.end = right.range.end.clone();
+        left.horizon = left.horizon.max(right.horizon);
+        left.tree.extend(&right.tree);
+        self.splits.remove(key).is_some()
     }
 
     /// Takes effect only if the split and the inputs are still as the compaction found them.

@@ -1,0 +1,107 @@
+//! The commands that run a pod: `start` on a laptop, and `serve` among others.
+
+mod serve;
+mod start;
+
+use std::io::IsTerminal;
+use std::net::ToSocketAddrs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+pub use serve::Serve;
+pub use start::Start;
+use toji_env::{Env, LocalDisk};
+use toji_server::{Config, Pod, open_bucket};
+use tokio::runtime::{Builder, Runtime};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+const STACK_BYTES: usize = 8 << 20;
+
+#[derive(clap::Args)]
+struct Options {
+    /// Where the log is kept.
+    #[arg(long, value_name = "DIR", default_value = "toji-data")]
+    data_dir: PathBuf,
+    /// The Spanner gRPC API.
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9010")]
+    listen: String,
+    /// The REST API, /metrics, /healthz and /readyz.
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9020")]
+    http_listen: String,
+    /// Listen beyond loopback, although there is no TLS and anyone who connects can do anything.
+    #[arg(long)]
+    insecure: bool,
+    /// The threads that serve calls [default: one for each CPU].
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    threads: Option<u16>,
+    /// The memory to share out among memtables, the cache and queries.
+    #[arg(long, value_name = "BYTES", default_value_t = 2 << 30)]
+    memory_bytes: usize,
+    /// Flush the memtable at this size [default: a sixteenth of the memory, up to 64 MiB].
+    #[arg(long, value_name = "BYTES")]
+    memtable_bytes: Option<usize>,
+}
+
+impl Options {
+    fn config(&self) -> Config {
+        let config = Config::new(&self.listen, &self.http_listen, self.memory_bytes);
+        Config { memtable_bytes: self.memtable_bytes.unwrap_or(config.memtable_bytes), ..config }
+    }
+
+    fn runtime(&self) -> Result<Runtime> {
+        // A broken invariant must stop the pod: its peers take over, and it replays its log.
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            report(panic);
+            std::process::abort();
+        }));
+        let threads = self.threads.map_or(std::thread::available_parallelism()?.get(), usize::from);
+        let mut builder =
+            if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+        Ok(builder.worker_threads(threads).thread_stack_size(STACK_BYTES).enable_all().build()?)
+    }
+
+    async fn bind(&self, store: &str, config: Config) -> Result<Pod> {
+        let internal = config.membership.as_ref().map(|membership| &membership.peer_listen);
+        for address in [&self.listen, &self.http_listen].into_iter().chain(internal) {
+            let mut resolved =
+                address.to_socket_addrs().with_context(|| format!("cannot listen on {address}"))?;
+            ensure!(
+                self.insecure || resolved.all(|address| address.ip().is_loopback()),
+                "{address} is not a loopback address, and TLS is not implemented; pass --insecure to listen there anyway"
+            );
+        }
+        let disk = Arc::new(open_folder(&self.data_dir)?);
+        Ok(Pod::bind(Env::real(), disk, open_bucket(store)?, config).await?)
+    }
+}
+
+fn open_folder(folder: &Path) -> Result<LocalDisk> {
+    LocalDisk::open(folder)
+        .with_context(|| format!("the data folder {} cannot be used", folder.display()))
+}
+
+/// Logs go to standard error: as text for a person, and as JSON for a collector.
+fn log_at(default: &str, as_json: bool) {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| default.into());
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    if as_json {
+        logs.json().flatten_event(true).init()
+    } else {
+        logs.with_ansi(std::io::stderr().is_terminal()).init()
+    }
+}
+
+/// Listens from this call on, so that no signal is missed.
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

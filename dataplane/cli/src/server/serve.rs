@@ -1,0 +1,44 @@
+use anyhow::Result;
+use toji_server::{Config, Membership};
+
+use super::{Options, log_at, stop_signal};
+
+#[derive(clap::Args)]
+pub struct Serve {
+    #[command(flatten)]
+    options: Options,
+    /// The instance's bucket and prefix, as s3://bucket/prefix.
+    #[arg(long, value_name = "URL")]
+    store: String,
+    /// The number of this pod's node, from 1.
+    #[arg(long, value_name = "N")]
+    node: u32,
+    /// The internal port, for other pods and the operator.
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9030")]
+    peer_listen: String,
+    /// How other pods reach the internal port.
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: String,
+    /// The advertised addresses of this node's pods, in the same order on each.
+    #[arg(long, value_name = "A,B,C", value_delimiter = ',', required = true)]
+    peers: Vec<String>,
+    /// Those of node 1's pods.
+    #[arg(long, value_name = "A,B,C", value_delimiter = ',', required = true)]
+    seeds: Vec<String>,
+}
+
+impl Serve {
+    pub fn run(self) -> Result<()> {
+        let Self { options, store, node, peer_listen, advertise, peers, seeds } = self;
+        log_at("warn,toji=info,openraft=off", true);
+        let membership = Some(Membership { node, peer_listen, advertise, peers, seeds });
+        let runtime = options.runtime()?;
+        let result = runtime.block_on(async {
+            let stop = stop_signal()?;
+            let pod = options.bind(&store, Config { membership, ..options.config() }).await?;
+            Ok(pod.run(stop).await?)
+        });
+        runtime.shutdown_background();
+        result
+    }
+}

@@ -1,0 +1,112 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use toji_cluster::Settings;
+
+use crate::Error;
+
+const MAX_MEMTABLE_BYTES: usize = 64 << 20;
+const MIN_MEMORY_BYTES: usize = 64 << 20;
+/// What a lone pod calls itself, wherever it listens.
+const LONE_ADDRESS: &str = "self";
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// The Spanner gRPC API.
+    pub listen: String,
+    /// Its REST form, and the probes.
+    pub http_listen: String,
+    /// `None` for a pod that is a whole instance by itself.
+    pub membership: Option<Membership>,
+    /// All that the pod may use. The sizes below are shares of it.
+    pub memory_bytes: usize,
+    pub memtable_bytes: usize,
+    pub memtable_age: Duration,
+    pub cluster: Settings,
+}
+
+/// A pod's place among others. Addresses are those of internal ports.
+#[derive(Debug, Clone)]
+pub struct Membership {
+    /// From 1.
+    pub node: u32,
+    pub peer_listen: String,
+    /// This pod's own address, which is among `peers`.
+    pub advertise: String,
+    /// This node's pods, in the same order on each.
+    pub peers: Vec<String>,
+    /// The first node's pods.
+    pub seeds: Vec<String>,
+}
+
+impl Config {
+    pub fn new(listen: &str, http_listen: &str, memory_bytes: usize) -> Self {
+        Self {
+            listen: listen.to_owned(),
+            http_listen: http_listen.to_owned(),
+            membership: None,
+            memory_bytes,
+            // Two memtables, each up to twice this, and the log that holds them again: half in all.
+            memtable_bytes: (memory_bytes / 16).min(MAX_MEMTABLE_BYTES),
+            memtable_age: Duration::from_secs(60),
+            cluster: Settings::default(),
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let problem = match &self.membership {
+            _ if self.memory_bytes < MIN_MEMORY_BYTES => "a pod needs at least 64 MiB of memory",
+            _ if !(1..=self.memory_bytes / 16).contains(&self.memtable_bytes) => {
+                "the memtable's size must be above zero, and at most a sixteenth of the memory"
+            }
+            Some(Membership { node: 0, .. }) => "nodes are numbered from 1",
+            Some(own) if !own.peers.contains(&own.advertise) => {
+                "the advertised address is not among the peers"
+            }
+            Some(own)
+                if (1..own.peers.len()).any(|at| own.peers[..at].contains(&own.peers[at])) =>
+            {
+                "a peer is listed twice"
+            }
+            Some(own) if own.seeds.is_empty() || (own.node == 1) != (own.seeds == own.peers) => {
+                "the seeds must be the peers of node 1, in the same order"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::Config(problem.into()))
+    }
+
+    pub(crate) fn cache_bytes(&self) -> usize {
+        self.memory_bytes / 4
+    }
+
+    pub(crate) fn query_bytes(&self) -> usize {
+        self.memory_bytes / 5
+    }
+
+    pub(crate) fn file_bytes(&self) -> usize {
+        (self.memory_bytes / 64).min(32 << 20)
+    }
+
+    pub(crate) fn node(&self) -> u32 {
+        self.membership.as_ref().map_or(1, |own| own.node)
+    }
+
+    pub(crate) fn address(&self) -> &str {
+        self.membership.as_ref().map_or(LONE_ADDRESS, |own| &own.advertise)
+    }
+
+    pub(crate) fn peers(&self) -> Arc<[Arc<str>]> {
+        addresses(self.membership.as_ref().map(|own| &own.peers))
+    }
+
+    pub(crate) fn seeds(&self) -> Arc<[Arc<str>]> {
+        addresses(self.membership.as_ref().map(|own| &own.seeds))
+    }
+}
+
+fn addresses(list: Option<&Vec<String>>) -> Arc<[Arc<str>]> {
+    list.map_or([LONE_ADDRESS.into()].into(), |list| {
+        list.iter().map(|address| Arc::from(&**address)).collect()
+    })
+}

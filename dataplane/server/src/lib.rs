@@ -1,0 +1,33 @@
+//! One pod, wired together. The `toji` program and the simulator both run this.
+//!
+//! [`Pod::bind`] opens the ports, and [`Pod::run`] does the rest: the pod finds its place in the
+//! instance (`join`), opens its node (`engine`), and serves until it is told to stop. From its
+//! first moment it can say why it is not ready yet (`status`).
+
+mod bucket;
+mod config;
+mod control;
+mod engine;
+mod http;
+mod join;
+mod pod;
+mod status;
+
+use std::io;
+
+pub use bucket::open_bucket;
+pub use config::{Config, Membership};
+pub use pod::Pod;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Config(String),
+    #[error("cannot listen on {address}: {cause}")]
+    Listen { address: String, cause: io::Error },
+    #[error("the data folder cannot be used: {0}")]
+    Disk(#[from] io::Error),
+    /// A lone pod has no one to wait for, so what would keep another unready stops it.
+    #[error("{0}")]
+    Bucket(String),
+}

@@ -1,0 +1,217 @@
+use std::future::Future;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use axum::extract::Request;
+use axum::response::IntoResponse;
+use futures::FutureExt;
+use object_store::ObjectStore;
+use parking_lot::Mutex;
+use toji_cluster::{Claims, Contact};
+use toji_database::Databases;
+use toji_env::peers::Peers;
+use toji_env::{Disk, Env, Listener};
+use toji_proto::toji::v1::control_server::ControlServer;
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tonic::service::Routes;
+use tonic::transport::Server;
+use tower::ServiceExt;
+
+use crate::control::ControlService;
+use crate::engine::Engine;
+use crate::join::Joiner;
+use crate::status::{Readiness, Reason};
+use crate::{Config, Error, http};
+
+/// How long a stopping pod waits for its calls to finish.
+const DRAIN_LIMIT: Duration = Duration::from_secs(10);
+const WINDOW_BYTES: u32 = 4 << 20;
+
+pub struct Pod {
+    shared: Arc<Shared>,
+    env: Env,
+    disk: Arc<dyn Disk>,
+    claims: Claims,
+    peers: Peers,
+    addresses: (String, String),
+    listeners: Mutex<Option<Listeners>>,
+}
+
+struct Listeners {
+    public: Listener,
+    http: Listener,
+    internal: Option<Listener>,
+}
+
+/// What a pod's services see of it.
+pub(crate) struct Shared {
+    pub config: Config,
+    pub readiness: Readiness,
+    pub contact: Contact,
+    pub routes: OnceLock<ApiRoutes>,
+    engine: OnceLock<Arc<Engine>>,
+}
+
+pub(crate) struct ApiRoutes {
+    pub grpc: axum::Router,
+    pub rest: axum::Router,
+}
+
+impl Shared {
+    pub fn engine(&self) -> Option<&Arc<Engine>> {
+        self.engine.get()
+    }
+}
+
+impl Pod {
+    /// Opens the ports. Connections to the API wait there until the pod first becomes ready.
+    pub async fn bind(
+        env: Env,
+        disk: Arc<dyn Disk>,
+        bucket: Arc<dyn ObjectStore>,
+        config: Config,
+    ) -> Result<Self, Error> {
+        config.check()?;
+        let listen = async |address: &str| {
+            env.network()
+                .listen(address)
+                .await
+                .map_err(|cause| Error::Listen { address: address.to_owned(), cause })
+        };
+        let (public, http) = (listen(&config.listen).await?, listen(&config.http_listen).await?);
+        let internal = match &config.membership {
+            Some(membership) => Some(listen(&membership.peer_listen).await?),
+            None => None,
+        };
+        let peers = Peers::new(env.clone(), config.address());
+        let contact = Contact::new(&peers, config.seeds());
+        let (routes, engine) = Default::default();
+        Ok(Self {
+            shared: Arc::new(Shared {
+                config,
+                readiness: Readiness::new(),
+                contact,
+                routes,
+                engine,
+            }),
+            addresses: (public.address.clone(), http.address.clone()),
+            listeners: Mutex::new(Some(Listeners { public, http, internal })),
+            claims: Claims(bucket),
+            env,
+            disk,
+            peers,
+        })
+    }
+
+    pub fn grpc_address(&self) -> &str {
+        &self.addresses.0
+    }
+
+    pub fn http_address(&self) -> &str {
+        &self.addresses.1
+    }
+
+    /// Waits, beside [`Self::run`], until the pod takes calls.
+    pub async fn ready(&self) -> Databases {
+        self.shared.readiness.wait().await;
+        self.shared.engine().expect("a ready pod has an engine").databases.clone()
+    }
+
+    /// Serves until `stop`, and then goes unready, hands over its leadership and finishes its calls.
+    pub async fn run(&self, stop: impl Future<Output = ()>) -> Result<(), Error> {
+        let Listeners { public, http, internal } =
+            self.listeners.lock().take().expect("a pod runs once");
+        let mut servers = JoinSet::new();
+        servers.spawn(http::serve(http, self.shared.clone()).map(drop));
+        if let Some(listener) = internal {
+            servers.spawn(
+                grpc_server()
+                    .serve_with_incoming(self.internal_routes(), listener.connections)
+                    .map(drop),
+            );
+        }
+
+        let mut stop = std::pin::pin!(stop);
+        let engine = tokio::select! {
+            engine = self.open() => engine?,
+            () = &mut stop => return Ok(()),
+        };
+        let (drain, draining) = oneshot::channel::<()>();
+        let (readiness, routes) = (self.shared.readiness.clone(), engine.api.grpc_routes());
+        let mut api = JoinSet::new();
+        api.spawn(async move {
+            let mut draining = draining.map(drop);
+            tokio::select! {
+                () = readiness.wait() => {}
+                () = &mut draining => return,
+            }
+            grpc_server()
+                .serve_with_incoming_shutdown(routes.prepare(), public.connections, draining)
+                .await
+                .ok();
+        });
+        let leave = async {
+            stop.await;
+            self.shared.readiness.set(Err(Reason::Stopping.because("the pod is stopping")));
+            engine.node.leave().await;
+            drop(drain);
+            timeout(DRAIN_LIMIT, api.join_next()).await.ok();
+            engine.node.leave().await;
+        };
+        let result = tokio::select! {
+            failure = engine.run(&self.shared.readiness) => Err(failure.into()),
+            () = leave => Ok(()),
+        };
+        engine.stop().await;
+        result
+    }
+
+    async fn open(&self) -> Result<Arc<Engine>, Error> {
+        let Self { shared, env, disk, claims, peers, .. } = self;
+        let (config, contact) = (&shared.config, &shared.contact);
+        let place = Joiner { env, config, disk: &**disk, peers, claims, contact }
+            .join(&shared.readiness)
+            .await?;
+        let engine = Engine::open(
+            env,
+            config,
+            (disk.clone(), claims.clone()),
+            (peers, contact.clone()),
+            place,
+        )
+        .await?;
+        shared.routes.get_or_init(|| ApiRoutes {
+            grpc: engine.api.grpc_routes().into_axum_router(),
+            rest: engine.api.http_router(),
+        });
+        Ok(shared.engine.get_or_init(|| Arc::new(engine)).clone())
+    }
+
+    /// The Spanner API is here too, for the calls that other pods forward.
+    fn internal_routes(&self) -> Routes {
+        let shared = self.shared.clone();
+        let forwarded = async move |request: Request| match shared.routes.get() {
+            Some(routes) => routes.grpc.clone().oneshot(request).await.into_response(),
+            None => tonic::Status::unavailable("the pod is starting").into_http(),
+        };
+        let own = Routes::new(self.peers.service())
+            .add_service(ControlServer::new(ControlService(self.shared.clone())));
+        Routes::from(own.into_axum_router().fallback(forwarded)).prepare()
+    }
+}
+
+impl Drop for Pod {
+    fn drop(&mut self) {
+        self.peers.close();
+    }
+}
+
+fn grpc_server() -> Server {
+    Server::builder()
+        .initial_stream_window_size(WINDOW_BYTES)
+        .initial_connection_window_size(4 * WINDOW_BYTES)
+        .max_frame_size(1 << 20)
+        .http2_keepalive_interval(Some(Duration::from_secs(30)))
+}

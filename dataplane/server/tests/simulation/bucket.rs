@@ -1,0 +1,93 @@
+use std::fmt;
+use std::future::Future;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use object_store::memory::InMemory;
+use object_store::path::Path;
+use object_store::*;
+use toji_env::Env;
+
+use crate::world::Dice;
+
+/// A store that is slow, and now and then fails, before or after it has done what was asked.
+pub struct FlakyBucket {
+    objects: Arc<InMemory>,
+    dice: Dice,
+}
+
+impl FlakyBucket {
+    pub fn new(objects: Arc<InMemory>, env: Env) -> Self {
+        Self { objects, dice: Dice(env) }
+    }
+
+    async fn flaky<T>(&self, one_in: u64, request: impl Future<Output = Result<T>>) -> Result<T> {
+        self.trip(one_in).await?;
+        let answer = request.await;
+        self.trip(one_in).await.and(answer)
+    }
+
+    async fn trip(&self, one_in: u64) -> Result<()> {
+        tokio::time::sleep(self.dice.millis_below(10)).await;
+        match self.dice.below(one_in) {
+            0 => Err(Error::Generic { store: "flaky", source: "the connection broke".into() }),
+            _ => Ok(()),
+        }
+    }
+}
+
+#[async_trait]
+impl ObjectStore for FlakyBucket {
+    async fn put_opts(
+        &self,
+        path: &Path,
+        payload: PutPayload,
+        options: PutOptions,
+    ) -> Result<PutResult> {
+        self.flaky(40, self.objects.put_opts(path, payload, options)).await
+    }
+
+    async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        self.flaky(200, self.objects.get_opts(path, options)).await
+    }
+
+    async fn put_multipart_opts(
+        &self,
+        path: &Path,
+        options: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
+        self.objects.put_multipart_opts(path, options).await
+    }
+
+    fn delete_stream(
+        &self,
+        paths: BoxStream<'static, Result<Path>>,
+    ) -> BoxStream<'static, Result<Path>> {
+        self.objects.delete_stream(paths)
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.objects.list(prefix)
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        self.objects.list_with_delimiter(prefix).await
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
+        self.objects.copy_opts(from, to, options).await
+    }
+}
+
+impl fmt::Debug for FlakyBucket {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, out)
+    }
+}
+
+impl fmt::Display for FlakyBucket {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("a flaky bucket")
+    }
+}
