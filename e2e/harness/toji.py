@@ -25,7 +25,9 @@ class Pod:
         self.process.wait_for(lambda: answers(f"http://{self.host}:9020/readyz"))
 
     def status(self) -> Any:
-        return json.loads(output([self.program, "status", f"--endpoint={self.host}:9030", "--json"]))
+        return json.loads(
+            output([self.program, "status", f"--endpoint={self.host}:9030", "--json"])
+        )
 
 
 def start_node(stack: ExitStack, program: Path, folder: Path, flags: list[str]) -> list[Pod]:

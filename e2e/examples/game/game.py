@@ -1,7 +1,7 @@
 """A small game on Google's unmodified client: players hand items to each other.
 
-    pip install google-cloud-spanner
-    SPANNER_EMULATOR_HOST=127.0.0.1:9010 python3 game.py
+pip install google-cloud-spanner
+SPANNER_EMULATOR_HOST=127.0.0.1:9010 python3 game.py
 """
 
 import argparse
@@ -140,8 +140,8 @@ class Game:
             return list(snapshot.execute_sql(sql, **bind(**parameters)))
 
     def execute(self, sql: str, **parameters: int | str) -> int:
-        run = self.database.run_in_transaction
-        return int(run(lambda transaction: transaction.execute_update(sql, **bind(**parameters))))
+        update = Transaction.execute_update
+        return int(self.database.run_in_transaction(update, sql, **bind(**parameters)))
 
 
 def bind(**parameters: int | str) -> dict[str, Any]:

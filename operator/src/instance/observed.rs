@@ -129,9 +129,7 @@ fn why_not_running(status: &k8s_openapi::api::core::v1::PodStatus) -> Option<Cau
     if let Some(exit) =
         state.terminated.or(server.last_state.clone().unwrap_or_default().terminated)
     {
-        let log = exit.message.unwrap_or_default();
-        let said = log.lines().rfind(|line| !line.trim().is_empty());
-        let said = said.or(exit.reason.as_deref()).unwrap_or_default().trim();
+        let said = exit.message.as_deref().map(last_words).or(exit.reason).unwrap_or_default();
         return Some(Cause::new("Crashing", format!("exit code {}: {said}", exit.exit_code)));
     }
     let waiting = state.waiting.unwrap_or_default();
@@ -141,6 +139,13 @@ fn why_not_running(status: &k8s_openapi::api::core::v1::PodStatus) -> Option<Cau
         Some(reason) if !message.is_empty() => Cause::new(reason, message),
         _ => starting(),
     })
+}
+
+/// The error that ends a log, on one line.
+fn last_words(log: &str) -> String {
+    let lines: Vec<_> = log.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    let error = lines.iter().rposition(|line| line.to_lowercase().starts_with("error"));
+    lines[error.unwrap_or(lines.len().saturating_sub(1))..].join(" ")
 }
 
 impl SeenVolume {

@@ -8,9 +8,10 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tokio::{
     runtime::{Builder, Runtime},
+    signal::unix::{SignalKind, signal},
     task::JoinSet,
     time::{Instant, interval_at},
 };
@@ -20,7 +21,7 @@ use super::report::{Latencies, Progress, Report};
 #[derive(clap::Args)]
 #[group(id = "driver")]
 pub struct Options {
-    /// How long to run. Ctrl-C ends a run early, and still checks it.
+    /// How long to run. Ctrl-C or SIGTERM ends a run early, and still checks it.
     #[arg(long, default_value_t = 10)]
     pub seconds: u32,
     /// Operations in flight.
@@ -51,6 +52,13 @@ struct Shared {
     stop: AtomicBool,
 }
 
+impl Shared {
+    fn stop_early(&self) -> Result<()> {
+        ensure!(!self.stop.swap(true, Ordering::Relaxed), "interrupted, with nothing checked");
+        Ok(())
+    }
+}
+
 /// Returns the workers too, since they know what was acknowledged.
 pub(super) async fn run<W: Worker>(options: &Options, workers: Vec<W>) -> Result<(Report, Vec<W>)> {
     const SECOND: Duration = Duration::from_secs(1);
@@ -60,7 +68,8 @@ pub(super) async fn run<W: Worker>(options: &Options, workers: Vec<W>) -> Result
     let mut tasks: JoinSet<_> = workers.into_iter().map(|w| work(w, shared.clone())).collect();
 
     let mut ticks = interval_at(start + SECOND, SECOND);
-    let mut interrupt = std::pin::pin!(tokio::signal::ctrl_c());
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     let mut progress = Progress::default();
     let mut latencies = Latencies::default();
     let mut finished = Vec::new();
@@ -73,7 +82,8 @@ pub(super) async fn run<W: Worker>(options: &Options, workers: Vec<W>) -> Result
                 let over = start.elapsed() >= SECOND * options.seconds;
                 shared.stop.store(over, Ordering::Relaxed);
             }
-            _ = &mut interrupt, if running => shared.stop.store(true, Ordering::Relaxed),
+            _ = interrupt.recv() => shared.stop_early()?,
+            _ = terminate.recv() => shared.stop_early()?,
             task = tasks.join_next() => {
                 let Some(task) = task else { break };
                 let (worker, own) = task??;

@@ -1,0 +1,10 @@
+//! Named scenarios for the operator's decisions. The tests in `e2e/` run it on a real cluster.
+
+mod conditions;
+mod databases;
+mod definitions;
+mod pods;
+mod repairs;
+mod resizing;
+mod rollouts;
+mod scenario;
