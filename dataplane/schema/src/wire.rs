@@ -17,7 +17,9 @@ pub const COMMIT_TIMESTAMP: &str = "spanner.commit_timestamp()";
 /// Writes padding, and reads with or without it.
 pub const BASE64: GeneralPurpose = GeneralPurpose::new(
     &alphabet::STANDARD,
-    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+    GeneralPurposeConfig::new()
+        .with_decode_padding_mode(DecodePaddingMode::Indifferent)
+        .with_decode_allow_trailing_bits(true),
 );
 
 const PLAIN_TYPES: [(Type, TypeCode); 12] = [

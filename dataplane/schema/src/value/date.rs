@@ -62,7 +62,8 @@ impl Date {
     }
 
     pub(super) fn take(text: &mut &str) -> Option<Self> {
-        let year = take_digits(text, 4..=5)?;
+        let digits = if text.starts_with("10000") { 5 } else { 4 };
+        let year = take_digits(text, digits..=digits)?;
         let mut part = || {
             *text = text.strip_prefix('-')?;
             take_digits(text, 1..=2)

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     functions::{self, Body, Function, Param, Pattern, Signature, Volatility},
-    plan::{AggregateCall, Expr, Form, Op, Slot, SortKey},
+    plan::{AggregateCall, Expr, Form, Kind, Op, Slot, SortKey},
     syntax::{
         ast::{self, ExprKind, Name},
         suggestion,
@@ -27,6 +27,8 @@ const REFUSED: [(&str, &str); 4] = [
         "graph queries",
     ),
 ];
+
+const MAX_AGGREGATES: usize = 1000;
 
 #[derive(Default)]
 struct Arguments {
@@ -231,7 +233,7 @@ impl Analyzer<'_> {
                 ExprKind::Lambda(names, body) if all.positional.len() == 1 => {
                     let is_test = patterns(0)
                         .any(|own| *own == Pattern::Lambda(Box::new(Pattern::Exact(Type::Bool))));
-                    self.lambda(&mut all, names, body, is_test, scope)
+                    self.lambda(&mut all, call, (names, body), is_test, scope)
                 }
                 ExprKind::Sequence(name) => {
                     Ok(Expr::constant(&*name.text, Type::String).with_form(Form::Sequence))
@@ -239,10 +241,8 @@ impl Analyzer<'_> {
                 ExprKind::Subquery(kind @ ast::SubqueryKind::List, query) => {
                     self.subquery(*kind, query, all.positional.first(), scope)
                 }
-                ExprKind::Field(base, name)
-                    if function.name == "IN" && all.positional.len() == 1 =>
-                {
-                    self.path(base, name, true, scope)
+                _ if function.name == "IN" && all.positional.len() == 1 => {
+                    self.flattened(arg, scope)
                 }
                 _ => self.expr(arg, scope),
             };
@@ -258,8 +258,8 @@ impl Analyzer<'_> {
     fn lambda(
         &mut self,
         all: &mut Arguments,
-        names: &[Name],
-        body: &ast::Expr,
+        call: &ast::Call,
+        (names, body): (&[Name], &ast::Expr),
         is_test: bool,
         outer: &Scope<'_>,
     ) -> Result<Expr> {
@@ -272,7 +272,7 @@ impl Analyzer<'_> {
         let slot = self.new_slot();
         all.positional.push(Expr::slot(slot, ty.clone()));
         all.array = Some((slot, array));
-        let (node, element, offset) = self.unnest(Expr::slot(slot, ty));
+        let (mut node, element, offset) = self.unnest(Expr::slot(slot, ty));
         let scope = outer.with_columns(
             names
                 .iter()
@@ -280,11 +280,20 @@ impl Analyzer<'_> {
                 .map(|(name, value)| Column::new(&name.text, value))
                 .collect(),
         );
-        let value = self.without_aggregates("a lambda", |this| match is_test {
+        let mut value = self.without_aggregates("a lambda", |this| match is_test {
             true => this.typed(body, &Type::Bool, "The lambda's result", &scope),
             false => this.expr(body, &scope),
         })?;
-        Ok(self.array_of_rows(node, value, body.at)?.with_form(Form::Lambda))
+        // A search stops at the first element that it finds.
+        if call.name.ends_with("ARRAY_INCLUDES") {
+            let test = std::mem::replace(&mut value, literal(true.into()));
+            node = node.filter(vec![test]).then(Kind::Limit(vec![literal(Value::Int64(1))]));
+        }
+        let mut results = self.array_of_rows(node, value, body.at)?.with_form(Form::Lambda);
+        if let Op::Subquery(subquery) = &mut results.op {
+            subquery.safe = call.name.starts_with("SAFE.");
+        }
+        Ok(results)
     }
 
     /// The nearest signature, the arguments converted for it, and the type of the result.
@@ -299,6 +308,7 @@ impl Analyzer<'_> {
         let Some(best) = matches.min_by_key(|found| found.cost) else {
             return self.fail(at, no_match(function, &given));
         };
+        function.check(&given.positional, self.settings).map_err(|error| self.place(at, error))?;
         let given =
             given.positional.into_iter().chain(given.named.into_iter().map(|named| named.1));
         let (mut given, mut args): (Vec<_>, _) = (given.map(Some).collect(), Vec::new());
@@ -321,14 +331,6 @@ impl Analyzer<'_> {
         safe: bool,
         at: usize,
     ) -> Result<Expr> {
-        if function.name == "NOT"
-            && given
-                .positional
-                .iter()
-                .any(|arg| arg.form == Form::Untyped && arg.as_constant().is_some())
-        {
-            return self.fail(at, "Operands of NOT cannot be literal NULL");
-        }
         let array = given.array.take();
         let (body, args, ty) = self.resolve(function, given, at)?;
         self.uses.clock |= function.volatility == Volatility::Clock;
@@ -370,6 +372,9 @@ impl Analyzer<'_> {
         })?;
         call.safe = safe;
         let Ok(known) = &mut self.aggregates else { unreachable!("aggregates are allowed here") };
+        if known.len() == MAX_AGGREGATES {
+            return self.fail(at, format!("A SELECT may have at most {MAX_AGGREGATES} aggregates"));
+        }
         let slots: Vec<_> = known.iter().map(|call| call.slot).collect();
         if call.expressions().any(|arg| arg.reads_any(&slots)) {
             return self.fail(at, "Aggregations of aggregations are not allowed");

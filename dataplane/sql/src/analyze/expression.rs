@@ -3,15 +3,12 @@ use toji_schema::{Error, Json, Numeric, Result, Type, Value, WideNumbers};
 use super::{
     Analyzer,
     coerce::{cost, is_untyped, supertype},
-    scope::{Column, Scope, find_column},
+    scope::{Column, Scope},
 };
 use crate::{
     functions::{Variable, can_cast, cast, operator, parse_interval_range},
     plan::{Expr, Form, Kind, Node, Op, Slot, Subquery, SubqueryKind},
-    syntax::{
-        ast::{self, ExprKind, Name},
-        suggestion,
-    },
+    syntax::ast::{self, ExprKind, Name},
 };
 
 impl Analyzer<'_> {
@@ -63,7 +60,7 @@ impl Analyzer<'_> {
             ExprKind::TypedLiteral(ty, text) => self.typed_literal(ty, text, at),
             ExprKind::Name(name) => self.name(name, scope, at),
             ExprKind::Parameter(position) => Ok(self.parameter(*position)),
-            ExprKind::Field(base, name) => self.path(base, name, false, scope),
+            ExprKind::Field(base, name) => self.path(base, name, scope),
             ExprKind::Call(call) => self.call(call, scope, at),
             ExprKind::And(operands) => self.logic(false, operands, scope),
             ExprKind::Or(operands) => self.logic(true, operands, scope),
@@ -98,7 +95,7 @@ impl Analyzer<'_> {
 
     fn typed_literal(&self, ty: &Type, text: &str, at: usize) -> Result<Expr> {
         let value = match ty {
-            Type::Json => Json::parse(text, WideNumbers::Round).map(|json| Value::from(&json)),
+            Type::Json => Json::parse(text, WideNumbers::Refuse).map(|json| Value::from(&json)),
             Type::Numeric if let Some(number) = Numeric::parse(text) => Ok(number.into()),
             _ => cast(&text.into(), &Type::String, ty, self.settings),
         };
@@ -115,7 +112,14 @@ impl Analyzer<'_> {
     }
 
     pub(super) fn name(&mut self, name: &str, scope: &Scope<'_>, at: usize) -> Result<Expr> {
-        let found = scope.level_of(name).map_or(Ok(None), |names| names.find(name));
+        let level = scope.level_of(name);
+        if self.in_view && level.is_some_and(|names| names.needs_qualifier(name)) {
+            return self.fail(
+                at,
+                format!("In a view, column {name} must be named with its table's alias"),
+            );
+        }
+        let found = level.map_or(Ok(None), |names| names.find(name));
         match (found.map_err(|error| self.place(at, error))?, name.to_ascii_uppercase()) {
             (Some(value), _) => self.mention(value, name, at),
             (None, upper) if matches!(&*upper, "CURRENT_DATE" | "CURRENT_TIMESTAMP") => {
@@ -133,85 +137,6 @@ impl Analyzer<'_> {
         Ok(value)
     }
 
-    /// `base.name`. Within UNNEST, a path `flattens` each array that it goes through.
-    pub(super) fn path(
-        &mut self,
-        base: &ast::Expr,
-        name: &Name,
-        flattens: bool,
-        scope: &Scope<'_>,
-    ) -> Result<Expr> {
-        let base = match &base.kind {
-            ExprKind::Name(alias) if let Some(range) = scope.table_range(alias) => {
-                return self.column_of(&range.columns, name, alias);
-            }
-            ExprKind::Field(inner, field) if flattens => self.path(inner, field, true, scope)?,
-            _ => self.expr(base, scope)?,
-        };
-        self.field_in_path(base, name, flattens)
-    }
-
-    pub(super) fn column_of(
-        &mut self,
-        columns: &[Column],
-        name: &Name,
-        alias: &str,
-    ) -> Result<Expr> {
-        match find_column(columns, &name.text).map_err(|error| self.place(name.at, error))? {
-            Some(value) => self.mention(value, &name.text, name.at),
-            None => {
-                let hint = suggestion(&name.text, columns.iter().map(|column| &*column.name));
-                self.fail(name.at, format!("Name {} not found inside {alias}{hint}", name.text))
-            }
-        }
-    }
-
-    pub(super) fn field_in_path(
-        &mut self,
-        base: Expr,
-        name: &Name,
-        flattens: bool,
-    ) -> Result<Expr> {
-        if !flattens || base.ty.element().is_none() {
-            return self.field(base, name);
-        }
-        let (mut node, element, _) = self.unnest(base);
-        let mut value = self.field(element, name)?;
-        if value.ty.element().is_some() {
-            let (inner, element, _) = self.unnest(value);
-            (node, value) = (node.join(inner, Default::default()), element);
-        }
-        let array = self.array_of_rows(node, value, name.at)?;
-        self.check_size(array.traits, name.at).map(|()| array)
-    }
-
-    pub(super) fn field(&mut self, base: Expr, name: &Name) -> Result<Expr> {
-        let Name { text, at } = name;
-        match &base.ty {
-            Type::Struct(fields) => {
-                let mut found = fields.iter().enumerate().filter(|(_, field)| name.is(&field.name));
-                match (found.next(), found.next()) {
-                    (Some((position, _)), None) => Ok(base.field(position)),
-                    (Some(_), _) => {
-                        self.fail(*at, format!("Struct field name {text} is ambiguous"))
-                    }
-                    _ => {
-                        let hint = suggestion(text, fields.iter().map(|field| &*field.name));
-                        self.fail(
-                            *at,
-                            format!("Field name {text} does not exist in {}{hint}", base.ty),
-                        )
-                    }
-                }
-            }
-            Type::Proto(_) => self.message_field(base, name),
-            Type::Json => self.apply("[]", vec![base, literal(text.as_str().into())], *at),
-            other => {
-                self.fail(*at, format!("Cannot access field {text} on a value with type {other}"))
-            }
-        }
-    }
-
     /// The rows of an array, its element and that element's offset.
     pub(super) fn unnest(&mut self, array: Expr) -> (Node, Expr, Expr) {
         let ty = array.ty.element().cloned().unwrap_or(Type::Int64);
@@ -227,7 +152,8 @@ impl Analyzer<'_> {
     }
 
     fn of_plan(&mut self, kind: SubqueryKind, plan: Node, column: Option<Slot>, ty: Type) -> Expr {
-        let subquery = Subquery { id: self.new_slot(), kind, plan, column, constant: false };
+        let subquery =
+            Subquery { id: self.new_slot(), kind, plan, column, constant: false, safe: false };
         Expr::new(Op::Subquery(Box::new(subquery)), Vec::new(), ty)
     }
 
@@ -367,6 +293,9 @@ impl Analyzer<'_> {
     ) -> Result<Expr> {
         let [from, to] = [first, last.unwrap_or(first)].map(|unit| unit.text.to_ascii_uppercase());
         match (&amount.kind, last) {
+            (_, Some(_)) if from == to => {
+                self.fail(amount.at, "An INTERVAL's range needs two units")
+            }
             (ExprKind::Literal(Value::String(text)), _) => {
                 match parse_interval_range(text, &from, &to) {
                     Some(interval) => Ok(Expr::constant(interval, Type::Interval)),

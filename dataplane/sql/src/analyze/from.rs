@@ -2,18 +2,17 @@
 
 use std::sync::Arc;
 
-use toji_schema::{Error, Result, Table, Type};
+use toji_schema::{Error, Result, Table, Type, Value};
 
 use super::{
     Analyzer, Relation,
-    coerce::is_untyped,
     scope::{Column, Names, Scope},
 };
 use crate::{
     information_schema,
     plan::{Expr, Kind, Node, Scan},
     syntax::{
-        ast::{self, ExprKind, Hint, JoinKind, Name, Sample, Source, SourceKind},
+        ast::{self, Hint, JoinKind, Name, Sample, Source, SourceKind},
         suggestion,
     },
 };
@@ -134,10 +133,7 @@ impl Analyzer<'_> {
         source: &Source,
         scope: &Scope<'_>,
     ) -> Result<(Node, Names)> {
-        let array = self.without_aggregates("UNNEST", |this| match &ast.kind {
-            ExprKind::Field(base, name) => this.path(base, name, true, scope),
-            _ => this.expr(ast, scope),
-        })?;
+        let array = self.without_aggregates("UNNEST", |this| this.flattened(ast, scope))?;
         self.array_source(array, source, None)
     }
 
@@ -147,42 +143,18 @@ impl Analyzer<'_> {
         source: &Source,
         scope: &Scope<'_>,
     ) -> Result<(Node, Names)> {
-        let array = self.dotted(path, true, scope)?;
+        let array = self.flattened_names(path, scope)?;
         self.array_source(array, source, Some(path))
-    }
-
-    /// The value of names with dots between them.
-    pub(super) fn dotted(
-        &mut self,
-        path: &Name,
-        flattens: bool,
-        scope: &Scope<'_>,
-    ) -> Result<Expr> {
-        let mut names =
-            path.text.split('.').map(|text| Name { text: text.to_owned(), at: path.at });
-        let first = names.next().expect("a path has a name");
-        let mut value =
-            match scope.table_range(&first.text).and_then(|range| Some((range, names.next()?))) {
-                Some((range, column)) => self.column_of(&range.columns, &column, &first.text)?,
-                None => self.name(&first.text, scope, path.at)?,
-            };
-        for name in names {
-            value = self.field_in_path(value, &name, flattens)?;
-            self.check_size(value.traits, path.at)?;
-        }
-        Ok(value)
     }
 
     fn array_source(
         &mut self,
-        mut array: Expr,
+        array: Expr,
         source: &Source,
         name: Option<&Name>,
     ) -> Result<(Node, Names)> {
         self.table_hints(&source.hints, None)?;
-        if is_untyped(&array) {
-            array = self.convert(array, &Type::array(Type::Int64))?;
-        } else if array.ty.element().is_none() {
+        if array.ty.element().is_none() {
             return self.fail(
                 source.at,
                 format!("Values referenced in UNNEST must be arrays, and not {}", array.ty),
@@ -205,6 +177,10 @@ impl Analyzer<'_> {
             );
         }
         let size = Box::new(self.row_count(&sample.size, &ty)?);
+        if matches!(size.as_constant(), Some(Value::Float64(percent)) if !(0.0..=100.0).contains(percent))
+        {
+            return self.fail(sample.size.at, "PERCENT must be in the range [0, 100]");
+        }
         Ok((node.then(Kind::Sample { size, percent: sample.percent }), names))
     }
 

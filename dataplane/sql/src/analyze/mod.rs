@@ -9,6 +9,7 @@ mod from;
 mod hints;
 mod insert;
 mod message;
+mod path;
 mod query;
 mod row;
 mod scope;
@@ -18,7 +19,7 @@ use hints::Hints;
 pub use query::Relation;
 use query::WithQuery;
 use scope::Scope;
-use toji_schema::{Error, Result, Schema, Tag, Type};
+use toji_schema::{Code, Error, Result, Schema, Tag, Type};
 
 use crate::{
     plan::{AggregateCall, Dml, Slot, Traits},
@@ -48,6 +49,8 @@ pub struct Analyzer<'a> {
     hints: Hints,
     /// Tables are read with exclusive locks.
     exclusive: bool,
+    /// A view must name each column that it reads, with its table's alias.
+    in_view: bool,
     with_queries: Vec<WithQuery>,
     /// The aggregates of the SELECT so far, or the name of the place that may have none.
     aggregates: Result<Vec<AggregateCall>, &'static str>,
@@ -70,7 +73,6 @@ pub struct Uses {
     pub subquery: bool,
     /// The whole query has an ORDER BY.
     pub ordered: bool,
-    pub star: bool,
 }
 
 impl<'a> Analyzer<'a> {
@@ -90,6 +92,7 @@ impl<'a> Analyzer<'a> {
             uses: Uses::default(),
             hints: Hints::default(),
             exclusive: false,
+            in_view: false,
             with_queries: Vec::new(),
             aggregates: Err("this place"),
             mentions: Vec::new(),
@@ -118,12 +121,11 @@ impl<'a> Analyzer<'a> {
             }
             Statement::Refused(feature) => return Err(Error::unimplemented(feature)),
         };
-        if relation.is_value
-            || relation.columns.iter().any(|column| column.value.ty.fields().is_some())
-        {
-            return Err(Error::unimplemented(
-                "a STRUCT as a column of a result, or a value table as one, as Spanner does not. \
-                 Select its fields, or an ARRAY of structs",
+        if relation.columns.iter().any(|column| column.value.ty.fields().is_some()) {
+            return Err(Error::new(
+                Code::Unimplemented,
+                "Unsupported query shape: a STRUCT cannot be a column of a result. Select its fields, \
+                 or an ARRAY of structs.",
             ));
         }
         self.check_size(relation.node.traits, 0).map(|()| (relation, dml))

@@ -154,7 +154,9 @@ impl Analyzer<'_> {
     /// The rows of a view with this query.
     pub fn view(&mut self, sql: &str) -> Result<Relation> {
         let query = parse_query(sql)?;
+        let in_view = std::mem::replace(&mut self.in_view, true);
         let relation = self.in_schema(|this| this.query(&query, &Scope::default()))?;
+        self.in_view = in_view;
         self.copied += relation.node.traits.size;
         Ok(relation)
     }
@@ -272,7 +274,13 @@ impl Analyzer<'_> {
 
     /// The column that an integer literal stands for in GROUP BY or ORDER BY.
     pub(super) fn ordinal(&mut self, ast: &ast::Expr, columns: &[Column]) -> Result<Option<Expr>> {
-        let ExprKind::Literal(Value::Int64(number)) = ast.kind else { return Ok(None) };
+        let number = match ast.kind {
+            ExprKind::Literal(Value::Int64(number)) => number,
+            ExprKind::Literal(_) | ExprKind::Float(_) => {
+                return self.fail(ast.at, "Cannot GROUP BY or ORDER BY literal values");
+            }
+            _ => return Ok(None),
+        };
         match usize::try_from(number).ok().and_then(|number| columns.get(number.checked_sub(1)?)) {
             Some(column) => self.mention(column.value.clone(), &column.name, ast.at).map(Some),
             None => self.fail(

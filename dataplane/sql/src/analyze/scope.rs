@@ -14,11 +14,13 @@ pub struct Column {
     pub value: Expr,
     /// Left out of `*`.
     pub hidden: bool,
+    /// It belongs to an item of FROM that has an alias.
+    qualified: bool,
 }
 
 impl Column {
     pub fn new(name: impl Into<String>, value: Expr) -> Self {
-        Self { name: name.into(), value, hidden: false }
+        Self { name: name.into(), value, hidden: false, qualified: false }
     }
 
     pub fn is(&self, name: &str) -> bool {
@@ -42,7 +44,8 @@ pub struct Names {
 }
 
 impl Names {
-    pub fn of_columns(alias: Option<&str>, columns: Vec<Column>) -> Self {
+    pub fn of_columns(alias: Option<&str>, mut columns: Vec<Column>) -> Self {
+        columns.iter_mut().for_each(|column| column.qualified = alias.is_some());
         let range =
             alias.map(|name| Range { name: name.into(), columns: columns.clone(), value: None });
         Self { ranges: range.into_iter().collect(), columns }
@@ -63,6 +66,11 @@ impl Names {
         self.ranges.iter().find(|range| range.name.eq_ignore_ascii_case(name))
     }
 
+    pub fn needs_qualifier(&self, name: &str) -> bool {
+        self.range(name).is_none()
+            && self.columns.iter().any(|column| column.qualified && column.is(name))
+    }
+
     /// An alias hides a column of the same name.
     pub fn find(&self, name: &str) -> Result<Option<Expr>> {
         let Some(range) = self.range(name) else { return find_column(&self.columns, name) };
@@ -73,7 +81,7 @@ impl Names {
 pub fn find_column(columns: &[Column], name: &str) -> Result<Option<Expr>> {
     let mut found = columns.iter().filter(|column| column.is(name));
     match found.next() {
-        Some(first) if found.any(|other| other.value != first.value) => {
+        Some(_) if found.next().is_some() => {
             Err(Error::invalid(format!("Column name {name} is ambiguous")))
         }
         first => Ok(first.map(|column| column.value.clone())),

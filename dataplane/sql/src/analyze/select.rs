@@ -33,7 +33,7 @@ impl Analyzer<'_> {
     ) -> Result<Relation> {
         let (node, names) = match &select.from {
             Some(from) => self.source(from, outer, None)?,
-            None => self.no_source(select)?,
+            None => self.no_source(select, order_by)?,
         };
         let scope = outer.within(names);
         let node = node.filter(self.condition(select.filter.as_ref(), "WHERE clause", &scope)?);
@@ -43,11 +43,12 @@ impl Analyzer<'_> {
         self.finish_select(select, node, calls, results?, &scope)
     }
 
-    fn no_source(&self, select: &Select) -> Result<(Node, Names)> {
-        if select.filter.is_some() || select.having.is_some() || !select.group_by.is_empty() {
+    fn no_source(&self, select: &Select, order_by: &[OrderKey]) -> Result<(Node, Names)> {
+        let has_keys = !select.group_by.is_empty() || !order_by.is_empty();
+        if select.distinct || select.filter.is_some() || select.having.is_some() || has_keys {
             return self.fail(
                 select.at,
-                "Query without FROM clause cannot have WHERE, GROUP BY or HAVING",
+                "Query without FROM clause cannot have DISTINCT, WHERE, GROUP BY, HAVING or ORDER BY",
             );
         }
         Ok((Node::unit(), Names::default()))
@@ -60,6 +61,10 @@ impl Analyzer<'_> {
         scope: &Scope<'_>,
     ) -> Result<Results> {
         let columns = self.select_list(&select.items, scope)?;
+        if select.group_by.is_empty() && self.aggregates.as_ref().is_ok_and(Vec::is_empty) {
+            self.aggregates =
+                Err("HAVING or ORDER BY, unless the SELECT list has one or there is a GROUP BY");
+        }
         let aliases = scope.with_columns(columns.clone());
         let having = select
             .having
@@ -247,7 +252,9 @@ impl Analyzer<'_> {
         scope: &Scope<'_>,
         at: usize,
     ) -> Result<Vec<Column>> {
-        self.uses.star = true;
+        if self.in_view {
+            return self.fail(at, "SELECT * is not allowed in a view");
+        }
         let mut columns = match of.map(|of| (of, &of.kind)) {
             None => scope.names.columns.clone(),
             Some((_, ExprKind::Name(alias))) if let Some(range) = scope.table_range(alias) => {

@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use toji_schema::{Column, Error, Index, Layout, Result, Table, Type, Value};
+use toji_schema::{Code, Column, Error, Index, Layout, Result, Table, Type, Value};
 
 use super::{
     Editor, Work, column_of, edit_table, options, require, table::lay_out_cells, validate,
@@ -47,7 +47,7 @@ impl Editor {
         let longest = if is_bytes { Column::MAX_BYTES } else { Column::MAX_STRING_LENGTH };
         let length = |length: Option<i64>, least: i64| match length {
             Some(length) if !(least..=longest.into()).contains(&length) => {
-                Err(Error::precondition(format!(
+                Err(Error::invalid(format!(
                     "Bad length for column {}.{name}: {length} : Allowed length range: [{least}, {longest}].",
                     table.name
                 )))
@@ -105,12 +105,13 @@ impl Editor {
         let column = &table.columns[position];
         let has_value =
             column.default.is_some() || column.identity.is_some() || column.generated.is_some();
-        require!(
-            has_value || !column.not_null,
-            "Cannot add NOT NULL column {}.{} to existing table {0}.",
-            table.name,
-            column.name
-        );
+        if column.not_null && !has_value {
+            let message = format!(
+                "Cannot add NOT NULL column {}.{} to existing table {0} without a default.",
+                table.name, column.name
+            );
+            return Err(Error::new(Code::Unimplemented, message));
+        }
         if has_value && !column.is_virtual() {
             self.work.push(Work::BackfillColumn { table: table.tag(), column: position });
             if column.not_null {
@@ -178,11 +179,11 @@ impl Editor {
         let is_indexed = table.indexes.iter().any(|index| index.layout.holds(position));
         if !(old.is_virtual() && new.is_virtual() && !is_indexed) {
             require!(
-                old.generated == new.generated,
+                valid: old.generated == new.generated,
                 "Cannot change whether or how column {name} is generated."
             );
             require!(
-                is_stored_alike(&old.ty, &new.ty),
+                valid: is_stored_alike(&old.ty, &new.ty),
                 "Cannot change type of column {name} from {} to {}.",
                 old.ty,
                 new.ty

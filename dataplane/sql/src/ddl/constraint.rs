@@ -15,7 +15,9 @@ impl Editor {
     fn make_up_name(&self, stem: &str) -> String {
         let hash = farmhash::fingerprint64(stem.as_bytes());
         let mut names = (1..).map(|number| format!("{stem:.100}_{hash:016X}_{number}"));
-        names.find(|name| self.claim("Constraint", name).is_ok()).expect("some number is free")
+        names
+            .find(|name| self.names().all(|(_, taken)| !taken.eq_ignore_ascii_case(name)))
+            .expect("some number is free")
     }
 
     fn current(&self, table: Tag) -> Arc<Table> {

@@ -1,8 +1,9 @@
-use toji_schema::{Error, Index, KeyColumn, Layout, Result, State, Table, Tag};
+use toji_schema::{Code, Error, Index, KeyColumn, Layout, Result, State, Table, Tag};
 
 use super::{
     Editor, Work, column_of, columns_of, edit_table, options, require,
     table::{key_of, levels},
+    with_code,
 };
 use crate::syntax::ddl_ast::IndexDefinition;
 
@@ -56,18 +57,20 @@ impl Editor {
     pub(super) fn create_index(&mut self, name: &str, definition: &IndexDefinition) -> Result<()> {
         options::refuse_all(&definition.options)?;
         let table = self.table(&definition.table)?;
+        let invalid = with_code(Code::InvalidArgument);
         let mut index = Index {
             name: self.claim("Index", name)?,
-            storing: columns_of(&table, &definition.storing)?,
-            where_not_null: columns_of(&table, &definition.where_not_null)?,
+            storing: columns_of(&table, &definition.storing).map_err(&invalid)?,
+            where_not_null: columns_of(&table, &definition.where_not_null).map_err(&invalid)?,
             ..plain_index(
-                key_of(&table, &definition.key)?,
+                key_of(&table, &definition.key).map_err(&invalid)?,
                 definition.unique,
                 definition.null_filtered,
             )
         };
         if let Some(parent) = &definition.parent {
-            index.layout.levels = levels(Some(&*self.table(parent)?), 0);
+            index.layout.levels =
+                levels(Some(&*self.table(parent).map_err(with_code(Code::FailedPrecondition))?), 0);
         }
         self.push_index(table.tag(), index);
         Ok(())
@@ -99,6 +102,7 @@ impl Editor {
         let table = self.schema.table(tag).expect("it had the index").clone();
         let column = column_of(&table, column_name)?;
         if add {
+            require!(!index.layout.holds(column), "Index {name} already has column {column_name}.");
             index.storing.push(column);
             self.push_index(tag, index);
         } else if index.storing.extract_if(.., |own| *own == column).count() > 0 {

@@ -20,7 +20,7 @@ use std::{collections::BTreeSet, sync::Arc};
 pub use options::retention_period;
 pub use print::print_ddl;
 use serde::{Deserialize, Serialize};
-use toji_schema::{Error, Result, Schema, State, Table, Tag};
+use toji_schema::{Code, Error, Result, Schema, State, Table, Tag};
 
 use crate::syntax::{
     self,
@@ -302,6 +302,13 @@ impl Editor {
         {
             return Err(self.not_found("SCHEMA", schema));
         }
+        let reserved: &[_] = match kind {
+            "Constraint" => &["PK_", "CK_IS_NOT_NULL_"],
+            _ => &[],
+        };
+        let is_reserved =
+            own == "PRIMARY_KEY" || reserved.iter().any(|start| own.starts_with(start));
+        require!(valid: !is_reserved, "{kind} name {own} is reserved.");
         if self.names().any(|(_, taken)| taken.eq_ignore_ascii_case(name)) {
             return Err(Error::precondition(format!("Duplicate name in schema: {name}.")));
         }
@@ -346,12 +353,22 @@ fn column_of(table: &Table, name: &str) -> Result<usize> {
     })
 }
 
+/// Spanner's code for a name that is not found depends on where the name is.
+fn with_code(code: Code) -> impl Fn(Error) -> Error {
+    move |error| Error { code, ..error }
+}
+
 fn columns_of(table: &Table, names: &[String]) -> Result<Vec<usize>> {
     names.iter().map(|name| column_of(table, name)).collect()
 }
 
-/// Fails with FAILED_PRECONDITION unless something holds.
+/// Fails unless something holds: with FAILED_PRECONDITION, or after `valid:` with INVALID_ARGUMENT.
 macro_rules! require {
+    (valid: $holds:expr, $($message:tt)+) => {
+        if !$holds {
+            return Err(toji_schema::Error::invalid(format!($($message)+)));
+        }
+    };
     ($holds:expr, $($message:tt)+) => {
         if !$holds {
             return Err(toji_schema::Error::precondition(format!($($message)+)));

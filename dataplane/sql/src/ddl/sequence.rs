@@ -18,11 +18,14 @@ fn set_options(sequence: &mut Sequence, options: &OptionList) -> Result<()> {
             ("start_with_counter", Value::Int64(1..) | Value::Null) => {
                 sequence.start_with_counter = number
             }
+            ("start_with_counter", Value::Int64(_)) => {
+                require!(false, "start_with_counter must be positive.")
+            }
             _ => return Err(invalid_option(name, value)),
         }
     }
     if min.is_some() != max.is_some() || min > max {
-        return Err(Error::invalid(
+        return Err(Error::precondition(
             "A skip range needs both a minimum and a maximum, in that order",
         ));
     }
@@ -55,7 +58,7 @@ impl Editor {
         };
         set_options(&mut sequence, options)?;
         require!(
-            sequence.explicit_kind || self.schema.options.contains_key("default_sequence_kind"),
+            valid: sequence.explicit_kind || self.schema.options.contains_key("default_sequence_kind"),
             "The sequence does not have a kind. Give it one, or set the database option default_sequence_kind."
         );
         self.schema.sequences.push(sequence);

@@ -1,8 +1,8 @@
 use toji_schema::{
-    DeletionPolicy, Error, KeyColumn, Layout, Level, OnDelete, Parent, Result, Table, Tag,
+    Code, DeletionPolicy, Error, KeyColumn, Layout, Level, OnDelete, Parent, Result, Table, Tag,
 };
 
-use super::{Editor, Work, column_of, edit_table, options, require};
+use super::{Editor, Work, column_of, edit_table, options, require, with_code};
 use crate::syntax::ddl_ast::{Interleave, KeyList, TableChange, TableDefinition};
 
 pub fn key_of(table: &Table, key: &KeyList) -> Result<Vec<KeyColumn>> {
@@ -36,6 +36,7 @@ fn deletion_policy(
     policy
         .map(|(name, days)| Ok(DeletionPolicy { column: column_of(table, name)?, days: *days }))
         .transpose()
+        .map_err(with_code(Code::InvalidArgument))
 }
 
 impl Editor {
@@ -65,7 +66,8 @@ impl Editor {
         for column in &definition.columns {
             self.push_column(&mut table, column)?;
         }
-        table.layout.key = key_of(&table, &definition.key)?;
+        table.layout.key =
+            key_of(&table, &definition.key).map_err(with_code(Code::FailedPrecondition))?;
         table.deletion_policy = deletion_policy(&table, definition.deletion_policy.as_ref())?;
         lay_out_cells(&mut table);
         self.schema.put_table(table);
@@ -155,7 +157,7 @@ impl Editor {
             TableChange::DropSynonym(synonym) => {
                 let dropped = table.synonym.take_if(|own| own == synonym);
                 dropped.ok_or_else(|| {
-                    Error::not_found(format!("Table {name} has no synonym {synonym}"))
+                    Error::invalid(format!("Table {name} has no synonym {synonym}"))
                 })?;
             }
             TableChange::Rename { to, synonym } => {
@@ -165,7 +167,7 @@ impl Editor {
             TableChange::SetOnDelete(action) => match &mut table.parent {
                 Some(Parent { on_delete: Some(own), .. }) => *own = *action,
                 _ => require!(
-                    false,
+                    valid: false,
                     "Cannot SET ON DELETE on table {name}, which is not INTERLEAVE IN PARENT."
                 ),
             },
@@ -175,7 +177,7 @@ impl Editor {
             TableChange::SetDeletionPolicy { policy, replaces } => {
                 let has = if *replaces { "does not have" } else { "already has" };
                 require!(
-                    table.deletion_policy.is_some() == *replaces,
+                    valid: table.deletion_policy.is_some() == *replaces,
                     "Table {name} {has} a row deletion policy."
                 );
                 table.deletion_policy = deletion_policy(&table, policy.as_ref())?;

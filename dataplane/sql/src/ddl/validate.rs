@@ -113,7 +113,7 @@ impl<'a> Rules<'a> {
         let expr = analyze(&mut analyzer).map_err(|error| {
             Error::new(error.code, format!("Error in the expression of {what}: {error}"))
         })?;
-        require!(!analyzer.uses.subquery, "The expression of {what} cannot have a subquery.");
+        require!(valid: !analyzer.uses.subquery, "The expression of {what} cannot have a subquery.");
         let is_deterministic = !analyzer.uses.clock && !expr.traits.volatile;
         Ok((expr, is_deterministic))
     }
@@ -222,7 +222,7 @@ impl<'a> Rules<'a> {
                 !columns[own].is_virtual() || indexes.iter().any(|index| index.layout.holds(own))
             });
             require!(
-                is_deterministic || !is_kept,
+                valid: is_deterministic || !is_kept,
                 "The expression of {what} is non-deterministic."
             );
             require!(
@@ -230,7 +230,7 @@ impl<'a> Rules<'a> {
                 "The expression of {what} cannot use a commit timestamp column."
             );
             require!(
-                owner.is_some() || !read.is_empty(),
+                valid: owner.is_some() || !read.is_empty(),
                 "The expression of {what} must use a column."
             );
             if owner.is_some_and(|own| layout.key_position(own).is_some()) {
@@ -264,7 +264,7 @@ impl<'a> Rules<'a> {
                 )));
             }
             require!(
-                key[..position].iter().all(|other| other.column != part.column),
+                valid: key[..position].iter().all(|other| other.column != part.column),
                 "{owner} has column {name} in its key more than once."
             );
             require!(
@@ -280,7 +280,7 @@ impl<'a> Rules<'a> {
             let wanted = &parent.columns[part.column];
             let is_same = key.get(position).is_some_and(|own| {
                 let column = &self.table.columns[own.column];
-                column.name.eq_ignore_ascii_case(&wanted.name)
+                column.name == wanted.name
                     && own.direction == part.direction
                     && (&column.ty, column.max_length, column.not_null)
                         == (&wanted.ty, wanted.max_length, wanted.not_null)
@@ -298,20 +298,17 @@ impl<'a> Rules<'a> {
 
     fn index(&self, index: &Index) -> Result<()> {
         let name = &index.name;
-        require!(index.declared > 0, "Index {name} does not specify any key columns.");
+        require!(valid: index.declared > 0, "Index {name} does not specify any key columns.");
         self.key(index.declared_key(), name, Error::precondition)?;
         for (position, column) in index.storing.iter().enumerate() {
-            let is_key = index
-                .layout
-                .key_position(*column)
-                .or(self.table.layout.key_position(*column))
-                .is_some();
-            let is_repeated = index.storing[..position].contains(column);
+            let own = &self.table.columns[*column].name;
             require!(
-                !is_key && !is_repeated,
-                "Index {name} cannot store column {}, which it already has.",
-                self.table.columns[*column].name
+                self.table.layout.key_position(*column).is_none(),
+                "Index {name} cannot store primary key column {own}."
             );
+            let is_new = index.layout.key_position(*column).is_none()
+                && !index.storing[..position].contains(column);
+            require!(valid: is_new, "Index {name} already has column {own}.");
         }
         if let [above @ .., parent, _] = &index.layout.levels[..] {
             let is_ancestor = self.table.layout.levels.get(above.len()) == Some(parent);
@@ -364,11 +361,11 @@ impl<'a> Rules<'a> {
             return Ok(());
         };
         require!(
-            self.table.columns[policy.column].ty == Type::Timestamp,
+            valid: self.table.columns[policy.column].ty == Type::Timestamp,
             "The row deletion policy of {name} must be on a TIMESTAMP column."
         );
         require!(
-            policy.days >= 0,
+            valid: policy.days >= 0,
             "The row deletion policy of {name} cannot have a negative interval."
         );
         // Nothing may stop a row from being deleted, nor any row that its deletion cascades to.
@@ -386,7 +383,7 @@ impl<'a> Rules<'a> {
                 .map(|(from, key)| (from, key.on_delete));
             for (dependent, action) in children.chain(keys) {
                 require!(
-                    action == OnDelete::Cascade,
+                    valid: action == OnDelete::Cascade,
                     "Table {name} has a row deletion policy, so {} must have ON DELETE CASCADE.",
                     dependent.name
                 );

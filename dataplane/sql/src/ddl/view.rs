@@ -10,10 +10,8 @@ pub fn analyze(schema: &Schema, view: &View) -> Result<(Vec<Field>, Vec<String>)
     let settings = Settings::of(schema)?;
     let mut analyzer = Analyzer::new(schema, &settings, None, Vec::new());
     let relation = analyzer.view(&view.sql)?;
-    if analyzer.uses.star || analyzer.uses.for_update || relation.is_value {
-        return Err(Error::invalid(
-            "A view cannot use SELECT *, FOR UPDATE or a value table as its result",
-        ));
+    if analyzer.uses.for_update || relation.is_value {
+        return Err(Error::invalid("A view cannot have FOR UPDATE, or be a value table"));
     }
     let columns: Vec<_> = relation.columns.iter().map(|column| column.field()).collect();
     for (position, Field { name, ty }) in columns.iter().enumerate() {

@@ -2,7 +2,7 @@
 //! sequence in it takes the same steps in a future, down to the parts that have none.
 
 use futures::future::BoxFuture;
-use toji_schema::{Error, Result, Sequence, Value};
+use toji_schema::{Code, Error, Result, Sequence, Value};
 
 use super::{BATCH_ROWS, Input, Run};
 use crate::{
@@ -118,7 +118,16 @@ impl<'a> Run<'a> {
             };
         }
         match &expr.op {
-            Op::Subquery(subquery) => Box::pin(self.subquery(subquery)),
+            Op::Subquery(subquery) => Box::pin(async move {
+                let start = self.stack.len();
+                match self.subquery(subquery).await {
+                    Err(error) if subquery.safe && error.code == Code::OutOfRange => {
+                        self.stack.truncate(start);
+                        Ok(Value::Null)
+                    }
+                    result => result,
+                }
+            }),
             Op::Sequence { sequence, next } => Box::pin(self.sequence(sequence, *next)),
             _ => Box::pin(async move { evaluate!(self, expr, later) }),
         }

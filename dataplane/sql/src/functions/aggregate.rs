@@ -187,10 +187,7 @@ impl Spread {
         };
         let (variance, scale) = (variances[best], Self::SCALES[best]);
         let result = if root { variance.sqrt() / scale } else { variance / scale / scale };
-        if self.count < 2.0 {
-            return Ok(Value::Null);
-        }
-        or_overflow(Some(result).filter(|result| !result.is_infinite()), "double")
+        Ok((self.count > 1.0).then_some(result).into())
     }
 }
 

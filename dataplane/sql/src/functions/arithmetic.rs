@@ -58,11 +58,16 @@ pub fn integer(a: &Args<'_>, result: Option<i64>) -> Result<Value> {
 
 /// The result, unless finite arguments gave one that is not.
 pub fn float(a: &Args<'_>, result: f64) -> Result<Value> {
-    let is_finite = |value: &Value| !matches!(value, Value::Float64(value) if !value.is_finite());
-    if !result.is_finite() && a.values.iter().all(is_finite) {
+    let is_finite = |value: &Value| match value {
+        Value::Float64(value) => value.is_finite(),
+        Value::Float32(value) => value.is_finite(),
+        _ => true,
+    };
+    let result = a.same_float(result);
+    if !is_finite(&result) && a.values.iter().all(is_finite) {
         return fail(format!("Floating point overflow or error: {}", describe(a)));
     }
-    Ok(result.into())
+    Ok(result)
 }
 
 pub fn scaled(result: Option<i128>) -> Result<Value> {

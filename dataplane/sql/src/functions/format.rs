@@ -2,15 +2,18 @@
 
 use std::{iter::Peekable, str::Chars};
 
-use toji_schema::{Numeric, Result, Type, Value};
+use toji_schema::{Error, Numeric, Result, Type, Value};
 
 use super::{
-    Args, Library,
+    Library,
     args::{MAX_BYTES, excerpt, fail, fits},
     cast::to_text,
     proto,
 };
-use crate::settings::Settings;
+use crate::{
+    plan::{Expr, Form},
+    settings::Settings,
+};
 
 pub fn declare(library: &mut Library) {
     library.section("String");
@@ -18,7 +21,11 @@ pub fn declare(library: &mut Library) {
         .function("FORMAT", "As `printf`. `%t` is any value as text, and `%T` is it as a literal.")
         .lenient("STRING -> STRING; STRING, ANY... -> STRING", |a| match a.is_null(0) {
             true => Ok(Value::Null),
-            false => format(a).map(Value::from),
+            false => {
+                let args =
+                    (1..a.values.len()).map(|position| (&a.values[position], a.ty(position)));
+                format(a.text(0), args, a.env.settings).map(Value::from)
+            }
         });
 }
 
@@ -30,17 +37,28 @@ struct Specifier {
     letter: char,
 }
 
+/// Refuses arguments that do not suit a literal pattern.
+pub fn check(args: &[Expr], settings: &Settings) -> Result<()> {
+    let Some(Value::String(pattern)) = args[0].as_constant() else { return Ok(()) };
+    if args.iter().any(|arg| arg.form == Form::Undeclared) {
+        return Ok(());
+    }
+    let nulls = args[1..].iter().map(|arg| (&Value::Null, &arg.ty));
+    format(pattern, nulls, settings).map(drop).map_err(|error| Error::invalid(error.message))
+}
+
 /// The text, or nothing if an argument that matters is NULL.
-fn format(a: &Args<'_>) -> Result<Option<String>> {
-    let (mut out, mut is_null, mut used) = (String::new(), false, 0);
-    let mut next = || {
-        used += 1;
-        match a.values.get(used) {
-            Some(value) => Ok((value, a.ty(used))),
-            None => fail(format!("Too few arguments to FORMAT for pattern {}", excerpt(a.text(0)))),
-        }
+fn format<'a>(
+    text: &str,
+    mut args: impl Iterator<Item = (&'a Value, &'a Type)>,
+    settings: &Settings,
+) -> Result<Option<String>> {
+    let wrong_count = |how| {
+        Error::out_of_range(format!("Too {how} arguments to FORMAT for pattern {}", excerpt(text)))
     };
-    let mut pattern = a.text(0).chars().peekable();
+    let (mut out, mut is_null) = (String::new(), false);
+    let mut next = || args.next().ok_or_else(|| wrong_count("few"));
+    let mut pattern = text.chars().peekable();
     while let Some(c) = pattern.next() {
         if c != '%' || pattern.next_if_eq(&'%').is_some() {
             out.push(c);
@@ -70,14 +88,14 @@ fn format(a: &Args<'_>) -> Result<Option<String>> {
         fits(spec.width.max(spec.precision.unwrap_or(0)))?;
         spec.letter = pattern.next().unwrap_or('%');
         let (value, ty) = next()?;
-        match spec.apply(value, ty, a.env.settings)? {
+        match spec.apply(value, ty, settings)? {
             Some(text) => out += &text,
             None => is_null = true,
         }
         fits(out.len())?;
     }
-    if used + 1 < a.values.len() {
-        return fail(format!("Too many arguments to FORMAT for pattern {}", excerpt(a.text(0))));
+    if next().is_ok() {
+        return Err(wrong_count("many"));
     }
     Ok((!is_null).then_some(out))
 }
@@ -100,9 +118,7 @@ impl Specifier {
                 return fail(format!("Invalid format specifier character \"{other}\" in FORMAT"));
             }
         };
-        // A NULL with no type of its own is an INT64, and suits every specifier.
-        let is_untyped = value.is_null() && *ty == Type::Int64;
-        if !suits && !is_untyped {
+        if !suits {
             return fail(format!("Invalid type for %{} in FORMAT: {ty}", self.letter));
         }
         Ok(Some(match value {
@@ -159,8 +175,8 @@ impl Specifier {
         };
         let digits = digits.trim_start_matches('0');
         let digits = "0".repeat(self.precision.unwrap_or(1).saturating_sub(digits.len())) + digits;
-        let prefix =
-            self.sign(value < 0).to_owned() + if self.has('#') && value != 0 { prefix } else { "" };
+        let prefix = self.sign(value < 0).to_owned()
+            + if self.has('#') && value != 0 && !digits.starts_with(prefix) { prefix } else { "" };
         self.pad(&prefix, &self.grouped(&digits, size, between), self.precision.is_none())
     }
 

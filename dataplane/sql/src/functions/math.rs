@@ -110,7 +110,7 @@ fn declare_rounding(library: &mut Library) {
         let more = if takes_places { ", [INT64]" } else { "" };
         library
             .function(name, summary)
-            .strict(&format!("FLOAT64{more} -> FLOAT64"), move |a| {
+            .strict(&format!("FLOAT64{more} -> FLOAT64; FLOAT32{more} -> FLOAT32"), move |a| {
                 let (value, power) = (a.float(0), 10f64.powi(places(a).abs()));
                 float(
                     a,
@@ -270,27 +270,29 @@ fn declare_vectors(library: &mut Library) {
     };
     let distances = of(&["FLOAT64", "FLOAT32", "STRUCT<INT64 FLOAT64>", "STRUCT<STRING FLOAT64>"]);
     let sum = |pairs: &[[f64; 2]], term: fn(f64, f64) -> f64| {
-        pairs.iter().fold(0.0, |sum, [x, y]| sum + term(*x, *y))
+        let sum = pairs.iter().fold(0.0, |sum, [x, y]| sum + term(*x, *y));
+        let overflowed = !sum.is_finite() && pairs.as_flattened().iter().all(|x| x.is_finite());
+        if overflowed { fail("double overflow") } else { Ok(sum) }
     };
     library
         .function("DOT_PRODUCT", "The dot product of two vectors.")
         .strict(&of(&["FLOAT64", "FLOAT32", "INT64"]), move |a| {
-            Ok(sum(&magnitudes(a)?, |x, y| x * y).into())
+            Ok(sum(&magnitudes(a)?, |x, y| x * y)?.into())
         });
     library
         .function("EUCLIDEAN_DISTANCE", "The distance between two vectors.")
         .strict(&distances, move |a| {
-            Ok(sum(&magnitudes(a)?, |x, y| (x - y) * (x - y)).sqrt().into())
+            Ok(sum(&magnitudes(a)?, |x, y| (x - y) * (x - y))?.sqrt().into())
         });
     library.function("COSINE_DISTANCE", "One less the cosine between two vectors.").strict(
         &distances,
         move |a| {
             let pairs = magnitudes(a)?;
-            let lengths = sum(&pairs, |x, _| x * x).sqrt() * sum(&pairs, |_, y| y * y).sqrt();
+            let lengths = sum(&pairs, |x, _| x * x)?.sqrt() * sum(&pairs, |_, y| y * y)?.sqrt();
             if lengths == 0.0 {
                 return fail("Cannot compute cosine distance against zero vector");
             }
-            Ok((1.0 - sum(&pairs, |x, y| x * y) / lengths).into())
+            Ok((1.0 - sum(&pairs, |x, y| x * y)? / lengths).into())
         },
     );
 }

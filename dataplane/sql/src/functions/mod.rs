@@ -18,6 +18,7 @@ mod net;
 pub mod proto;
 mod reference;
 mod regexp;
+mod restriction;
 mod signature;
 mod string;
 mod time;

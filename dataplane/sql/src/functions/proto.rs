@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use prost::Message;
 use prost_reflect::{
     Cardinality, DynamicMessage, FieldDescriptor, Kind, MapKey, MessageDescriptor,
-    Value as Reflected, text_format::FormatOptions,
+    Value as Reflected,
 };
 use toji_schema::{Error, Result, Type, Value};
 
@@ -169,10 +169,45 @@ pub fn set(
     Ok(encode(&message).into())
 }
 
+/// In text format, on one line unless `pretty`.
 pub fn message_text(bytes: &[u8], name: &str, pretty: bool, settings: &Settings) -> Result<String> {
-    let message = decode(bytes, settings.message(name)?)?;
-    let text = message.to_text_format_with_options(&FormatOptions::new().pretty(true));
-    Ok(if pretty { text + "\n" } else { text.lines().map(str::trim).collect::<Vec<_>>().join(" ") })
+    let lines = lines(&decode(bytes, settings.message(name)?)?);
+    Ok(match pretty {
+        true => lines.iter().map(|line| format!("{line}\n")).collect(),
+        false => lines.iter().map(|line| line.trim()).collect::<Vec<_>>().join(" "),
+    })
+}
+
+/// The library writes repeated fields as lists and maps in no fixed order, which Spanner does not.
+fn lines(message: &DynamicMessage) -> Vec<String> {
+    let mut all = Vec::new();
+    for (field, value) in message.fields() {
+        let values = match value {
+            Reflected::List(values) => values.clone(),
+            Reflected::Map(map) => {
+                entries(map, &field).into_iter().map(Reflected::Message).collect()
+            }
+            one => vec![one.clone()],
+        };
+        for value in values {
+            let text = match (&value, field.kind()) {
+                (Reflected::Message(inner), _) => {
+                    all.push(format!("{} {{", field.name()));
+                    all.extend(lines(inner).into_iter().map(|line| format!("  {line}")));
+                    all.push("}".to_owned());
+                    continue;
+                }
+                (Reflected::EnumNumber(number), Kind::Enum(names))
+                    if let Some(known) = names.get_value(*number) =>
+                {
+                    known.name().to_owned()
+                }
+                _ => value.to_string(),
+            };
+            all.push(format!("{}: {text}", field.name()));
+        }
+    }
+    all
 }
 
 /// Its name, or its number if it has none.

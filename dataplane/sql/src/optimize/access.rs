@@ -97,12 +97,19 @@ pub fn plan(mut scan: Scan, output: &[Slot], conditions: Vec<Expr>, goal: &Goal)
         (access.index, access.seeks, scan.exclusive);
     entries.may_miss_rows =
         std::mem::take(&mut scan.may_miss_rows) && !has_all_rows(&entries, &facts);
-    let (held, missing): (Vec<_>, Vec<_>) =
+    let (held, mut missing): (Vec<_>, Vec<_>) =
         scan.slots().partition(|slot| entries.layout().holds(slot - scan.first_slot));
     if access.covers {
         return node(Scan { filter: rest, ..entries }, output.to_vec());
     }
     (entries.filter, scan.filter) = divide(rest, |condition| !condition.reads_any(&missing));
+    if scan.exclusive {
+        // It is the table's cells that writers lock, so those are the ones to read.
+        missing = scan
+            .slots()
+            .filter(|slot| scan.table.layout.key_position(slot - scan.first_slot).is_none())
+            .collect();
+    }
     let key = scan.table.layout.key.iter().map(|part| (Equal::Same, scan.column(part.column)));
     (scan.seeks, scan.index) = (vec![Seek { equal: key.collect(), ..Seek::default() }], None);
     let join = Join { method: Some(JoinMethod::Apply), ..Join::default() };

@@ -19,7 +19,11 @@ pub fn explain(root: &Node, parameters: &[Parameter], profile: Option<&Profile>)
     let mut names: BTreeMap<Slot, String> = parameters.enumerate().collect();
     root.visit(&mut |node| {
         if let Kind::Scan(scan) = &node.kind {
-            let columns = scan.table.columns.iter().map(|column| format!("${}", column.name));
+            let columns = scan
+                .table
+                .columns
+                .iter()
+                .map(|column| format!("{}.{}", scan.table.name, column.name));
             names.extend(scan.slots().zip(columns));
         }
     });

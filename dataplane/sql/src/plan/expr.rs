@@ -84,6 +84,8 @@ pub struct Subquery {
     pub column: Option<Slot>,
     /// It reads nothing of a row outside it, so it is run once.
     pub constant: bool,
+    /// An error in evaluating it gives NULL.
+    pub safe: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -138,6 +138,12 @@ pub struct Call {
     pub hints: Vec<Hint>,
 }
 
+impl Call {
+    pub fn is_subscript(&self) -> bool {
+        matches!(&*self.name, "[]" | "[OFFSET]" | "[ORDINAL]" | "[SAFE_OFFSET]" | "[SAFE_ORDINAL]")
+    }
+}
+
 #[derive(Debug)]
 pub struct OrderKey {
     pub value: Expr,

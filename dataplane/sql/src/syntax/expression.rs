@@ -111,6 +111,9 @@ impl Parser<'_> {
             let kind = if level == OR { ExprKind::Or(operands) } else { ExprKind::And(operands) };
             return Ok(Expr { kind, at });
         }
+        if name == "> >" && self.token(0).end != self.token(1).start {
+            return Err(self.expected("\">>\""));
+        }
         self.eat(name);
         let (negated, test) = match name {
             "IS" => (self.eat("NOT"), name),

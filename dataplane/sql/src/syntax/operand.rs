@@ -1,6 +1,6 @@
 //! The expressions that operators apply to: literals, names, calls and constructors.
 
-use toji_schema::{Error, Result, Type, Value};
+use toji_schema::{Result, Type, Value};
 
 use super::{
     ast::{Aliased, Call, Expr, ExprKind, Name, SubqueryKind, TypeName},
@@ -261,7 +261,7 @@ impl Parser<'_> {
         self.expect(")")?;
         call.hints = self.hints()?;
         if self.is("OVER") {
-            return Err(self.place(Error::unimplemented("analytic functions, as Spanner does not")));
+            return Err(self.fail("Analytic functions are not part of Spanner's SQL"));
         }
         Ok(())
     }

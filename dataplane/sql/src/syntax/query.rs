@@ -166,8 +166,13 @@ impl Parser<'_> {
 
     fn joins(&mut self) -> Result<Source> {
         let first = self.source()?;
-        let mut joins = Vec::new();
-        while let Some((kind, hints)) = self.join_operator()? {
+        let (mut joins, mut after_comma) = (Vec::new(), false);
+        loop {
+            after_comma |= self.is(",");
+            if after_comma && self.is_any(&["RIGHT", "FULL"]) {
+                return Err(self.fail("A RIGHT or FULL JOIN after a comma must be parenthesized"));
+            }
+            let Some((kind, hints)) = self.join_operator()? else { break };
             let right = self.source()?;
             joins.push(self.join_condition(Join {
                 kind,

@@ -30,9 +30,9 @@ fn encode(value: &Value, ty: &Type, safe: bool, settings: &Settings) -> Result<J
             Json::String(proto::enum_text(*number, name, settings)?)
         }
         (Value::Int64(value), _) => Json::Int((*value).into()),
-        (Value::Float32(value), _) => float(value.to_string().parse().unwrap_or(f64::NAN)),
+        (Value::Float32(value), _) => float((*value).into()),
         (Value::Float64(value), _) => float(*value),
-        (Value::Numeric(value), _) => Json::parse(&value.to_string(), WideNumbers::Round)?,
+        (Value::Numeric(value), _) => Json::parse(&value.to_string(), WideNumbers::Refuse)?,
         (Value::Json(text), _) => Json::parse(text, WideNumbers::Round)?,
         (Value::String(text), _) => Json::String(text.to_string()),
         (Value::Bytes(bytes), Type::Bytes) => Json::String(BASE64.encode(bytes)),
@@ -287,8 +287,10 @@ impl Editor {
             *place = Json::Array(Vec::new());
         }
         if let Json::Array(elements) = place {
+            // With nothing to insert, the position that was asked for is padded too.
+            let reached = at.map_or(0, |at| at.saturating_add(new.is_empty().into()));
             let at = at.unwrap_or(elements.len());
-            self.pad(elements, at)?;
+            self.pad(elements, reached)?;
             elements.splice(at..at, new);
         }
         Ok(())

@@ -48,12 +48,17 @@ fn to_float(a: &Args<'_>, json: &Json) -> Result<Value> {
     let is_narrow = *a.expr.ty.element().unwrap_or(&a.expr.ty) == Type::Float32;
     let narrow = |value: f64| if is_narrow { f64::from(value as f32) } else { value };
     let (value, is_exact) = match *json {
-        Json::Int(whole) => (narrow(whole as f64), narrow(whole as f64) as i128 == whole),
+        Json::Int(whole) => (
+            narrow(whole as f64),
+            narrow(whole as f64) as i128 == whole && (is_narrow || whole.abs() <= 1 << 53),
+        ),
+        Json::Float(value) if is_narrow && value.abs() > f32::MAX.into() => {
+            return mismatch(json, "in the range of FLOAT32");
+        }
         Json::Float(value) => (narrow(value), narrow(value) == value),
         _ => return mismatch(json, "a number"),
     };
     match wide_numbers(a)? {
-        _ if value.is_infinite() => mismatch(json, "in the range of FLOAT32"),
         WideNumbers::Refuse if !is_exact => mismatch(json, "a float, without loss of precision"),
         _ if is_narrow => Ok((value as f32).into()),
         _ => Ok(value.into()),

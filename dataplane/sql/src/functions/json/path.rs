@@ -1,4 +1,4 @@
-//! JSONPath, and following one through JSON text without building a tree.
+//! JSONPath, and following one through tidy JSON text without building a tree.
 
 use toji_schema::{Json, Result, WideNumbers};
 
@@ -13,10 +13,10 @@ pub enum Step {
 pub fn parse(path: &str) -> Result<Vec<Step>> {
     let steps = || {
         let (mut rest, mut steps) = (path.strip_prefix('$')?, Vec::new());
-        while !rest.is_empty() && rest != "." && steps.len() < Json::MAX_DEPTH {
+        while !rest.is_empty() && steps.len() < Json::MAX_DEPTH {
             steps.push(take_step(&mut rest)?);
         }
-        matches!(rest, "" | ".").then_some(steps)
+        rest.is_empty().then_some(steps)
     };
     steps().map_or_else(|| fail(format!("Invalid JSONPath: {}", excerpt(path))), Ok)
 }
@@ -40,7 +40,6 @@ fn take_step(rest: &mut &str) -> Option<Step> {
 
 /// Removes one value from the front of `text`, checking only that its brackets and quotes close.
 fn take_value<'a>(text: &mut &'a str) -> Option<&'a str> {
-    *text = text.trim_ascii_start();
     let (mut depth, mut in_string, mut bytes) = (0usize, false, text.bytes().enumerate());
     let end = loop {
         let Some((at, byte)) = bytes.next() else {
@@ -59,13 +58,13 @@ fn take_value<'a>(text: &mut &'a str) -> Option<&'a str> {
         }
     };
     let (value, rest) = text.split_at(end);
-    *text = rest.trim_ascii_start();
-    Some(value.trim_ascii_end()).filter(|value| !value.is_empty())
+    *text = rest;
+    Some(value).filter(|value| !value.is_empty())
 }
 
 /// The elements of an array; or, by turns, the keys and the values of an object.
 pub fn children(text: &str, opener: char) -> Option<impl Iterator<Item = &str>> {
-    let mut rest = text.trim_ascii_start().strip_prefix(opener)?;
+    let mut rest = text.strip_prefix(opener)?;
     Some(std::iter::from_fn(move || {
         let value = take_value(&mut rest)?;
         rest = rest.strip_prefix([',', ':']).unwrap_or_default();
@@ -73,33 +72,60 @@ pub fn children(text: &str, opener: char) -> Option<impl Iterator<Item = &str>> 
     }))
 }
 
-/// The text of the value at the end of these steps.
-pub fn follow<'a>(text: &'a str, steps: &[Step]) -> Option<&'a str> {
-    steps.iter().try_fold(text.trim_ascii(), |text, step| match step {
-        Step::Element(position) => children(text, '[')?.nth(*position),
-        Step::Member(name) => {
-            let mut parts = children(text, '{')?;
-            loop {
-                let (key, value) = (parts.next()?, parts.next()?);
-                let found = match key.contains('\\') {
-                    true => matches!(Json::parse(key, WideNumbers::Round), Ok(Json::String(key)) if key == *name),
-                    false => key.strip_prefix('"')?.strip_suffix('"')? == name,
-                };
-                if found {
-                    return Some(value);
-                }
-            }
+pub fn element(text: &str, position: usize) -> Option<&str> {
+    children(text, '[')?.nth(position)
+}
+
+pub fn member<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    let (mut parts, wanted) = (children(text, '{')?, Json::String(name.to_owned()).to_string());
+    loop {
+        let (key, value) = (parts.next()?, parts.next()?);
+        if key == wanted {
+            return Some(value);
         }
+    }
+}
+
+/// The text of the value at the end of these steps. A number may name an element or a member.
+pub fn follow<'a>(text: &'a str, steps: &[Step]) -> Option<&'a str> {
+    steps.iter().try_fold(text, |text, step| match step {
+        Step::Element(position) => {
+            element(text, *position).or_else(|| member(text, &position.to_string()))
+        }
+        Step::Member(name) => member(text, name).or_else(|| element(text, name.parse().ok()?)),
     })
 }
 
-/// The text without the white space between its tokens.
-pub fn compact(text: &str) -> String {
-    let (mut in_string, mut escaped) = (false, false);
-    let kept = text.chars().filter(|c| {
-        in_string ^= *c == '"' && !escaped;
-        escaped = *c == '\\' && !escaped;
-        in_string || !c.is_ascii_whitespace()
-    });
-    kept.collect()
+/// JSON in a STRING without the white space between its tokens, and with its strings quoted in
+/// the usual way, though they may have been in single quotes. It ends early at a broken string.
+pub fn tidy(mut text: &str) -> String {
+    let mut out = String::new();
+    while let Some(c) = text.chars().next() {
+        text = &text[c.len_utf8()..];
+        if c == '"' || c == '\'' {
+            let Some(string) = take_string(&mut text, c) else { break };
+            out += &string.to_string();
+        } else if !c.is_ascii_whitespace() {
+            out.push(c);
+        }
+    }
+    out
+}
+
+/// Removes the rest of a string that began with this quote.
+fn take_string(text: &mut &str, quote: char) -> Option<Json> {
+    let (mut chars, mut usual) = (text.chars(), String::from('"'));
+    loop {
+        match chars.next()? {
+            '\\' => match chars.next()? {
+                '\'' => usual.push('\''),
+                escaped => usual.extend(['\\', escaped]),
+            },
+            c if c == quote => break,
+            c if c == '"' || c < ' ' => usual += &format!("\\u{:04x}", c as u32),
+            c => usual.push(c),
+        }
+    }
+    *text = chars.as_str();
+    Json::parse(&(usual + "\""), WideNumbers::Round).ok()
 }

@@ -1,34 +1,38 @@
 //! Functions that look into JSON.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, rc::Rc};
 
-use toji_schema::{Json, Result, Type, Value, WideNumbers};
+use toji_schema::{Json, Result, Value, WideNumbers};
 
-use super::path::{self, Step};
+use super::path;
 use crate::functions::{
     Args, Library,
     args::{array_of, fail, fits},
 };
 
 pub fn subscript(a: &Args<'_>) -> Result<Value> {
-    let step = match &a.values[1] {
-        Value::Int64(position) => Step::Element((*position).try_into().unwrap_or(usize::MAX)),
-        _ => Step::Member(a.text(1).to_owned()),
+    let found = match &a.values[1] {
+        Value::Int64(position) => {
+            path::element(a.text(0), (*position).try_into().unwrap_or(usize::MAX))
+        }
+        _ => path::member(a.text(0), a.text(1)),
     };
-    Ok(path::follow(a.text(0), &[step]).map(|text| Value::Json(text.into())).into())
+    Ok(found.map(|text| part(a, text)).into())
 }
 
-/// The valid JSON at a path. A STRING keeps the order of its keys and the digits of its numbers.
-fn found<'a>(a: &Args<'a>) -> Result<Option<&'a str>> {
+/// What `read` makes of the valid JSON at a path, or NULL if there is none. A STRING keeps the
+/// order of its keys and the digits of its numbers.
+fn at_path(a: &Args<'_>, read: impl Fn(&str) -> Option<Result<Value>>) -> Result<Value> {
     let steps = a.prepared(1, || path::parse(a.text(1)))?;
-    let is_valid =
-        |text: &&str| *a.ty(0) == Type::Json || Json::parse(text, WideNumbers::Round).is_ok();
-    Ok(path::follow(a.text(0), &steps).filter(is_valid))
+    let tidied = a.is_unicode().then(|| path::tidy(a.text(0)));
+    let is_valid = |text: &&str| !a.is_unicode() || Json::parse(text, WideNumbers::Round).is_ok();
+    let found = path::follow(tidied.as_deref().unwrap_or(a.text(0)), &steps).filter(is_valid);
+    found.and_then(read).unwrap_or(Ok(Value::Null))
 }
 
 /// Some JSON, as a value of the type of the first argument.
 fn part(a: &Args<'_>, text: &str) -> Value {
-    if *a.ty(0) == Type::Json { Value::Json(text.into()) } else { path::compact(text).into() }
+    if a.is_unicode() { text.into() } else { Value::Json(text.into()) }
 }
 
 /// The text of a scalar, or NULL for `null`.
@@ -46,32 +50,25 @@ pub fn declare(library: &mut Library) {
         let signature = |ty| format!("{ty}, STRING = '$' -> {}", result.replace("SAME", ty));
         ["STRING", "JSON"].map(signature).join("; ")
     };
-    library.function("JSON_QUERY", "The JSON at a path.").strict(
-        "STRING, STRING -> STRING; JSON, STRING -> JSON",
-        |a| {
-            Ok(found(a)?
-                .filter(|text| *text != "null" || !a.is_unicode())
-                .map(|text| part(a, text))
-                .into())
-        },
-    );
+    library
+        .function("JSON_QUERY", "The JSON at a path.")
+        .strict("STRING, STRING -> STRING; JSON, STRING -> JSON", |a| {
+            at_path(a, |text| (text != "null" || !a.is_unicode()).then(|| Ok(part(a, text))))
+        });
     library
         .function("JSON_VALUE", "The scalar at a path, as a string.")
-        .strict(&both("STRING"), |a| Ok(found(a)?.and_then(scalar).into()));
-    library.function("JSON_QUERY_ARRAY", "The elements of the array at a path.").strict(
-        &both("ARRAY<SAME>"),
-        |a| {
-            let elements = found(a)?.and_then(|text| path::children(text, '['));
-            elements.map_or(Ok(Value::Null), |all| array_of(all.map(|text| part(a, text))))
-        },
-    );
+        .strict(&both("STRING"), |a| at_path(a, |text| scalar(text).map(Ok)));
+    library
+        .function("JSON_QUERY_ARRAY", "The elements of the array at a path.")
+        .strict(&both("ARRAY<SAME>"), |a| {
+            at_path(a, |text| Some(array_of(path::children(text, '[')?.map(|text| part(a, text)))))
+        });
     library.function("JSON_VALUE_ARRAY", "The scalars of the array at a path, as strings.").strict(
         &both("ARRAY<STRING>"),
         |a| {
-            let elements = found(a)?.and_then(|text| path::children(text, '['));
-            elements
-                .and_then(|all| all.map(scalar).collect::<Option<Vec<_>>>())
-                .map_or(Ok(Value::Null), array_of)
+            at_path(a, |text| {
+                path::children(text, '[')?.map(scalar).collect::<Option<Vec<_>>>().map(array_of)
+            })
         },
     );
     library.function("JSON_TYPE", "The kind of the outermost value.").strict(
@@ -141,7 +138,7 @@ fn keys(a: &Args<'_>) -> Result<Value> {
         return Ok(Value::Null);
     }
     let (json, mut found, mut bytes) = (a.json(0)?, BTreeSet::new(), 0);
-    let mut pending = vec![(&json, std::rc::Rc::<str>::from(""), depth, arrays)];
+    let mut pending = vec![(&json, Rc::<str>::from(""), depth, arrays)];
     while let Some((json, prefix, depth, arrays_left)) = pending.pop() {
         match json {
             Json::Array(elements) if arrays_left > 0 => {
@@ -153,8 +150,7 @@ fn keys(a: &Args<'_>) -> Result<Value> {
             }
             Json::Object(members) if depth > 0 => {
                 for (key, value) in members {
-                    let is_plain = !key.is_empty()
-                        && key.chars().all(|c| c.is_alphanumeric() || "_-: ".contains(c));
+                    let is_plain = !key.contains(['.', '"']);
                     let step =
                         if is_plain { key.clone() } else { Json::String(key.clone()).to_string() };
                     let path = format!("{prefix}{step}");

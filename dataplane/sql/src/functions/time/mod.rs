@@ -66,8 +66,7 @@ fn declare_dates(library: &mut Library) {
                 None => fail(format!("There is no date {}-{}-{}", a.int(0), a.int(1), a.int(2))),
                 valid => date(valid),
             }
-        })
-        .strict("DATE -> DATE", |a| Ok(a.values[0].clone()));
+        });
     for (name, summary, sign) in [
         ("DATE_ADD, ADDDATE", "So much later. A day that the month lacks becomes its last.", 1),
         ("DATE_SUB, SUBDATE", "So much earlier.", -1),
@@ -137,8 +136,7 @@ fn declare_timestamps(library: &mut Library) {
                 valid => moment(valid),
             }
         })
-        .strict("DATE, [STRING] -> TIMESTAMP", |a| moment(a.zone(1)?.start_of(a.date(0))))
-        .strict("TIMESTAMP -> TIMESTAMP", |a| Ok(a.values[0].clone()));
+        .strict("DATE, [STRING] -> TIMESTAMP", |a| moment(a.zone(1)?.start_of(a.date(0))));
     library
         .function("STRING", "A timestamp as text in a time zone, or the text of a JSON string.")
         .strict("TIMESTAMP, [STRING] -> STRING", |a| Ok(a.zone(1)?.text_of(a.moment(0)).into()))

@@ -90,7 +90,7 @@ fn name(text: &mut &str, names: &[&str]) -> Option<i64> {
 
 impl Fields {
     fn read(format: &str, text: &str) -> Option<Self> {
-        let (mut fields, mut rest) = (Self::default(), text.trim_ascii());
+        let (mut fields, mut rest) = (Self::default(), text.trim_end_matches('\0').trim_ascii());
         fields.take_all(format, &mut rest)?;
         rest.is_empty().then_some(fields)
     }
@@ -150,7 +150,7 @@ impl Fields {
             'w' => self.weekday = Some(number(text, 1, 0..=6)?),
             'H' | 'k' => (self.hour, self.on_dial) = (number(text, 2, 0..=23)?, false),
             'I' | 'l' => (self.hour, self.on_dial) = (number(text, 2, 1..=12)?, true),
-            'p' => self.afternoon = name(text, &["AM", "PM"])? == 1,
+            'p' | 'P' => self.afternoon = name(text, &["AM", "PM"])? == 1,
             'M' => self.minute = number(text, 2, 0..=59)?,
             'S' => self.take_seconds(whole, text)?,
             's' => {

@@ -99,8 +99,10 @@ impl Zone {
             _ if !may_name_zone => None,
             "Z" | "z" => Moment::from_nanos(local),
             _ => match text.strip_prefix(' ') {
-                Some(name) => Self::parse(name).ok()?.moment_of(local),
-                None => Self::from_offset(text)?.moment_of(local),
+                Some(name) if !name.starts_with(['+', '-']) => {
+                    Self::parse(name).ok()?.moment_of(local)
+                }
+                _ => Self::from_offset(text)?.moment_of(local),
             },
         }
     }

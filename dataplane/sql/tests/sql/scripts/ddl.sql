@@ -170,17 +170,17 @@ CREATE TABLE T (Id INT64);
 CREATE TABLE T (Id JSON) PRIMARY KEY (Id);
 --> InvalidArgument: Column Id has type JSON, so it cannot be in the key of T.
 CREATE TABLE T (Id STRING(0)) PRIMARY KEY (Id);
---> FailedPrecondition: Bad length for column T.Id: 0 : Allowed length range: [1, 2621440].
+--> InvalidArgument: Bad length for column T.Id: 0 : Allowed length range: [1, 2621440].
 CREATE TABLE T (Id INT64, N INT64) PRIMARY KEY (N, Id), INTERLEAVE IN PARENT Users;
 --> FailedPrecondition: Key column 1 of T must be Users's key column Id, with the same type, length, nullability and order.
 CREATE TABLE T (A INT64 AS (B) STORED, B INT64 AS (A) STORED) PRIMARY KEY ();
 --> FailedPrecondition: Cycle detected while analyzing generated column A
 CREATE TABLE T (A TIMESTAMP AS (CURRENT_TIMESTAMP()) STORED) PRIMARY KEY ();
---> FailedPrecondition: The expression of generated column A is non-deterministic.
+--> InvalidArgument: The expression of generated column A is non-deterministic.
 CREATE TABLE T (A INT64 DEFAULT ('a')) PRIMARY KEY ();
 --> InvalidArgument: Error in the expression of column T.A: A value for column A must be of type INT64, but is of type STRING
 CREATE TABLE T (A INT64, CHECK (A IN (SELECT 1))) PRIMARY KEY ();
---> FailedPrecondition: The expression of check constraint CK_T_D491E74C4403507A_1 cannot have a subquery.
+--> InvalidArgument: The expression of check constraint CK_T_D491E74C4403507A_1 cannot have a subquery.
 CREATE TABLE T (A BOOL, FOREIGN KEY (A) REFERENCES Users (Id)) PRIMARY KEY ();
 --> FailedPrecondition: The columns A and Id of foreign key FK_T_Users_7691B25BC7A4D535_1 have different types.
 CREATE INDEX I ON Users (`Order`);
@@ -188,11 +188,11 @@ CREATE INDEX I ON Users (`Order`);
 CREATE INDEX I ON Users (Age), INTERLEAVE IN Notes;
 --> FailedPrecondition: Index I can only be interleaved in Users or one of its ancestors.
 ALTER TABLE Users ADD COLUMN Needed INT64 NOT NULL;
---> FailedPrecondition: Cannot add NOT NULL column Users.Needed to existing table Users.
+--> Unimplemented: Cannot add NOT NULL column Users.Needed to existing table Users without a default.
 ALTER TABLE Users ALTER COLUMN Level STRING(MAX);
---> FailedPrecondition: Cannot change type of column Users.Level from INT64 to STRING.
+--> InvalidArgument: Cannot change type of column Users.Level from INT64 to STRING.
 ALTER TABLE Users ADD ROW DELETION POLICY (OLDER_THAN(Seen, INTERVAL 1 DAY));
---> FailedPrecondition: Table Users has a row deletion policy, so shop.Orders must have ON DELETE CASCADE.
+--> InvalidArgument: Table Users has a row deletion policy, so shop.Orders must have ON DELETE CASCADE.
 ALTER DATABASE test SET OPTIONS (version_retention_period = '8d');
 --> InvalidArgument: Option version_retention_period is unknown, or cannot be "8d"
 ALTER DATABASE test SET OPTIONS (default_time_zone = 'Asia/Tokyo');

@@ -116,13 +116,13 @@ SELECT DATE '2020-01-01' = '2020-13-01';
 --> SELECT DATE '2020-01-01' = '2020-13-01'
 -->        ^
 SELECT STRUCT(1 AS a);
---> Unimplemented: Toji does not support a STRUCT as a column of a result, or a value table as one, as Spanner does not. Select its fields, or an ARRAY of structs
+--> Unimplemented: Unsupported query shape: a STRUCT cannot be a column of a result. Select its fields, or an ARRAY of structs.
 SELECT PENDING_COMMIT_TIMESTAMP();
 --> InvalidArgument: PENDING_COMMIT_TIMESTAMP() can only be the whole value of a TIMESTAMP column in DML [at 1:8]
 --> SELECT PENDING_COMMIT_TIMESTAMP()
 -->        ^
 SELECT COUNT(*) OVER () FROM Users;
---> Unimplemented: Toji does not support analytic functions, as Spanner does not [at 1:17]
+--> InvalidArgument: Analytic functions are not part of Spanner's SQL [at 1:17]
 --> SELECT COUNT(*) OVER () FROM Users
 -->                 ^
 
@@ -157,3 +157,31 @@ CREATE FUNCTION f(x INT64) RETURNS INT64 AS (x);
 --> Unimplemented: Toji does not support user-defined functions
 ALTER TABLE Users SET OPTIONS (locality_group = 'cold');
 --> Unimplemented: Toji does not support the option locality_group
+
+-- Spanner refuses these too, though they have a plain meaning.
+SELECT 1 FROM Users WHERE UserName = NULL;
+--> InvalidArgument: Operands of = cannot be literal NULL [at 1:27]
+--> SELECT 1 FROM Users WHERE UserName = NULL
+-->                           ^
+SELECT 1 FROM Users ORDER BY 'a';
+--> InvalidArgument: Cannot GROUP BY or ORDER BY literal values [at 1:30]
+--> SELECT 1 FROM Users ORDER BY 'a'
+-->                              ^
+SELECT UserId, UserId FROM Users ORDER BY UserId;
+--> InvalidArgument: Column name UserId is ambiguous [at 1:43]
+--> SELECT UserId, UserId FROM Users ORDER BY UserId
+-->                                           ^
+SELECT 1 FROM Users a, Users b RIGHT JOIN Users c ON TRUE;
+--> InvalidArgument: A RIGHT or FULL JOIN after a comma must be parenthesized [at 1:32]
+--> SELECT 1 FROM Users a, Users b RIGHT JOIN Users c ON TRUE
+-->                                ^
+SELECT STRING_AGG(UserName, UserName) FROM Users;
+--> InvalidArgument: The delimiter of STRING_AGG must be a literal that is not NULL, or a parameter [at 1:8]
+--> SELECT STRING_AGG(UserName, UserName) FROM Users
+-->        ^
+SELECT FORMAT('%d', UserName) FROM Users;
+--> InvalidArgument: Invalid type for %d in FORMAT: STRING [at 1:8]
+--> SELECT FORMAT('%d', UserName) FROM Users
+-->        ^
+CREATE VIEW Names SQL SECURITY INVOKER AS SELECT UserName FROM Users;
+--> InvalidArgument: Error parsing the definition of view Names: In a view, column UserName must be named with its table's alias

@@ -92,3 +92,13 @@ SELECT COUNT(*) BETWEEN 50 AND 150 FROM UNNEST(GENERATE_ARRAY(1, 1000)) TABLESAM
 --> true
 WITH one AS (SELECT NEW_UUID() AS id) SELECT a.id = b.id, a.id = NEW_UUID() FROM one a, one b;
 --> true, false
+
+-- Corners.
+SELECT LENGTH('\xEE'), LENGTH(b'\xEE'), FROM_BASE64('ab'), FORMAT('%#.3o', 1), CEIL(CAST(0.1 AS FLOAT32)), SAFE_CAST('2020-01-02 03:04:05 +01' AS TIMESTAMP);
+--> 1, 1, b"i", "001", 1.0, NULL
+SELECT ARRAY_INCLUDES([1, 0], e -> 1 / e > 0), SAFE.ARRAY_TRANSFORM([0], e -> 1 / e), ARRAY(SELECT * FROM UNNEST([STRUCT([1, 2] AS a), STRUCT([3])].a[OFFSET(0)]));
+--> true, NULL, [1, 3]
+SELECT JSON_VALUE("{'a': ['x', 'y']}", '$.a.1'), JSON_QUERY('{"a": "\\u0041"}', '$.a'), SAFE.JSON_QUERY('1', '$.'), JSON_KEYS(JSON '{"a.b": {"c d": 1}}'), SAFE.TO_JSON(NUMERIC '1234567890123.123456789');
+--> "y", "\"A\"", NULL, ["\"a.b\"", "\"a.b\".c d"], NULL
+SELECT MAX(x HAVING MAX x), VAR_SAMP(y) FROM UNNEST([STRUCT(CAST('nan' AS FLOAT64) AS x, 1e308 AS y), (1, -1e308)]);
+--> NULL, inf

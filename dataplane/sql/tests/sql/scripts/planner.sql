@@ -16,46 +16,46 @@ CREATE NULL_FILTERED INDEX UsersByGuild ON Users(GuildId) STORING (UserName);
 
 -- Conditions become key ranges.
 EXPLAIN SELECT * FROM Users WHERE UserId = @id;
---> Scan Users; Seek Condition: $UserId = @id
+--> Scan Users; Seek Condition: Users.UserId = @id
 EXPLAIN SELECT * FROM Items WHERE UserId IN UNNEST(@ids) AND ItemId > 'a' AND UsageCount = 1;
---> Scan Items; Seek Condition: $UserId IN @ids AND $ItemId > "a"; Residual Condition: ($UsageCount = 1)
+--> Scan Items; Seek Condition: Items.UserId IN @ids AND Items.ItemId > "a"; Residual Condition: (Items.UsageCount = 1)
 EXPLAIN SELECT * FROM Items WHERE UserId = 1 AND ItemId LIKE 'sword%';
---> Scan Items; Seek Condition: $UserId = 1 AND $ItemId >= $PATTERN_PREFIX("sword%") AND $ItemId < $AFTER_PREFIX($PATTERN_PREFIX("sword%")); Residual Condition: ($ItemId LIKE "sword%")
+--> Scan Items; Seek Condition: Items.UserId = 1 AND Items.ItemId >= $PATTERN_PREFIX("sword%") AND Items.ItemId < $AFTER_PREFIX($PATTERN_PREFIX("sword%")); Residual Condition: (Items.ItemId LIKE "sword%")
 EXPLAIN SELECT * FROM Users WHERE UserId = 1 OR UserId BETWEEN 5 AND 9;
---> Scan Users; Seek Condition: $UserId = 1 OR $UserId >= 5 AND $UserId <= 9; Residual Condition: (($UserId = 1) OR (($UserId >= 5) AND ($UserId <= 9)))
+--> Scan Users; Seek Condition: Users.UserId = 1 OR Users.UserId >= 5 AND Users.UserId <= 9; Residual Condition: ((Users.UserId = 1) OR ((Users.UserId >= 5) AND (Users.UserId <= 9)))
 EXPLAIN SELECT * FROM Users WHERE UserId IN (SELECT UserId FROM Items WHERE ItemId = @item);
---> Scan Users; Seek Condition: $UserId IN Array subquery
+--> Scan Users; Seek Condition: Users.UserId IN Array subquery
 -->   Subquery
 -->     Compute
--->       Scan ItemsById; Seek Condition: $ItemId = @item
+-->       Scan ItemsById; Seek Condition: Items.ItemId = @item
 EXPLAIN SELECT * FROM (SELECT UserId FROM Items UNION ALL SELECT UserId FROM Spells) WHERE UserId = 1;
 --> Union All
--->   Scan Items; Seek Condition: $UserId = 1
--->   Scan Spells; Seek Condition: $UserId = 1
+-->   Scan Items; Seek Condition: Items.UserId = 1
+-->   Scan Spells; Seek Condition: Spells.UserId = 1
 
 -- An index is chosen without a hint, and joined back to its table only if it must be.
 EXPLAIN SELECT UserId FROM Items WHERE ItemId = @item;
---> Scan ItemsById; Seek Condition: $ItemId = @item
+--> Scan ItemsById; Seek Condition: Items.ItemId = @item
 EXPLAIN SELECT ItemName FROM Items WHERE ItemId = @item AND UserId > 5 AND UsageCount > 0;
 --> Cross Apply
--->   Scan ItemsById; Seek Condition: $ItemId = @item AND $UserId > 5
--->   Scan Items; Seek Condition: $UserId IS $UserId AND $ItemId IS $ItemId; Residual Condition: ($UsageCount > 0)
+-->   Scan ItemsById; Seek Condition: Items.ItemId = @item AND Items.UserId > 5
+-->   Scan Items; Seek Condition: Items.UserId IS Items.UserId AND Items.ItemId IS Items.ItemId; Residual Condition: (Items.UsageCount > 0)
 EXPLAIN SELECT ItemId FROM Items WHERE UserId = 1 AND Quantity >= 10;
---> Scan ItemQuantity; Seek Condition: $UserId = 1 AND $Quantity >= 10
+--> Scan ItemQuantity; Seek Condition: Items.UserId = 1 AND Items.Quantity >= 10
 EXPLAIN SELECT ItemId FROM Items@{FORCE_INDEX=_BASE_TABLE} WHERE ItemId = @item;
---> Scan [Full scan] Items; Residual Condition: ($ItemId = @item)
+--> Scan [Full scan] Items; Residual Condition: (Items.ItemId = @item)
 EXPLAIN SELECT UserId FROM Items WHERE ItemId = @item FOR UPDATE;
 --> Cross Apply
--->   Scan [Exclusive] ItemsById; Seek Condition: $ItemId = @item
--->   Scan [Exclusive] Items; Seek Condition: $UserId IS $UserId AND $ItemId IS $ItemId
+-->   Scan [Exclusive] ItemsById; Seek Condition: Items.ItemId = @item
+-->   Scan [Exclusive] Items; Seek Condition: Items.UserId IS Items.UserId AND Items.ItemId IS Items.ItemId
 EXPLAIN UPDATE Items SET Quantity = 0 WHERE ItemId = @item;
 --> Compute
 -->   Compute
--->     Scan ItemsById; Seek Condition: $ItemId = @item
+-->     Scan ItemsById; Seek Condition: Items.ItemId = @item
 
 -- An index without NULLs serves only a query without them.
 EXPLAIN SELECT UserName FROM Users WHERE GuildId IS NOT NULL ORDER BY GuildId;
---> Scan [Full scan] UsersByGuild; Residual Condition: NOT(IS NULL($GuildId))
+--> Scan [Full scan] UsersByGuild; Residual Condition: NOT(IS NULL(Users.GuildId))
 EXPLAIN SELECT UserName FROM Users ORDER BY GuildId LIMIT 5;
 --> Limit
 -->   Sort Limit
@@ -65,12 +65,12 @@ SELECT UserName FROM Users@{FORCE_INDEX=UsersByGuild};
 
 -- Order comes from a key, in either direction.
 EXPLAIN SELECT * FROM Items WHERE UserId = 1 ORDER BY ItemId DESC;
---> Scan [Reverse] Items; Seek Condition: $UserId = 1
+--> Scan [Reverse] Items; Seek Condition: Items.UserId = 1
 EXPLAIN SELECT * FROM Items ORDER BY ItemId DESC LIMIT 10;
 --> Limit
 -->   Cross Apply
 -->     Scan [Full scan] [Reverse] ItemsById
--->     Scan Items; Seek Condition: $UserId IS $UserId AND $ItemId IS $ItemId
+-->     Scan Items; Seek Condition: Items.UserId IS Items.UserId AND Items.ItemId IS Items.ItemId
 EXPLAIN SELECT * FROM Items ORDER BY UserId, ItemId DESC;
 --> Sort
 -->   Scan [Full scan] Items
@@ -90,33 +90,33 @@ EXPLAIN SELECT UserName, ItemName, SpellName
 FROM Users JOIN Items USING (UserId) LEFT JOIN Spells USING (UserId) WHERE UserId = @id;
 --> Outer Apply
 -->   Cross Apply
--->     Scan [With interleaved rows] Users; Seek Condition: $UserId = @id
--->     Scan Items; Seek Condition: $UserId = $UserId
--->   Scan Spells; Seek Condition: $UserId = $UserId
+-->     Scan [With interleaved rows] Users; Seek Condition: Users.UserId = @id
+-->     Scan Items; Seek Condition: Items.UserId = Users.UserId
+-->   Scan Spells; Seek Condition: Spells.UserId = Users.UserId
 
 -- Joins start where the conditions are narrowest, and look up the rest by key.
 EXPLAIN SELECT UserName FROM Users u, Items i WHERE u.UserId = i.UserId AND i.ItemId = @item;
 --> Cross Apply
--->   Scan ItemsById; Seek Condition: $ItemId = @item
--->   Scan Users; Seek Condition: $UserId = $UserId
+-->   Scan ItemsById; Seek Condition: Items.ItemId = @item
+-->   Scan Users; Seek Condition: Users.UserId = Items.UserId
 EXPLAIN SELECT 1 FROM Users u JOIN@{FORCE_JOIN_ORDER=TRUE} Items i USING (UserId) WHERE ItemId = @item;
 --> Compute
 -->   Cross Apply
 -->     Scan [Full scan] Users
--->     Scan Items; Seek Condition: $UserId = $UserId AND $ItemId = @item
+-->     Scan Items; Seek Condition: Items.UserId = Users.UserId AND Items.ItemId = @item
 EXPLAIN SELECT 1 FROM Items JOIN Spells ON ItemName = SpellName;
 --> Compute
--->   Hash Join; Condition: $ItemName = $SpellName
+-->   Hash Join; Condition: Items.ItemName = Spells.SpellName
 -->     Scan [Full scan] Items
 -->     Scan [Full scan] Spells
 EXPLAIN SELECT 1 FROM Users HASH JOIN Spells USING (UserId);
 --> Compute
--->   Hash Join; Condition: $UserId = $UserId
+-->   Hash Join; Condition: Spells.UserId = Users.UserId
 -->     Scan [Full scan] Spells
 -->     Scan [Full scan] Users
 EXPLAIN SELECT 1 FROM Users JOIN@{JOIN_METHOD=MERGE_JOIN} Spells USING (UserId);
 --> Compute
--->   Merge Join; Condition: $UserId = $UserId
+-->   Merge Join; Condition: Users.UserId = Spells.UserId
 -->     Scan [Full scan] Users
 -->     Scan [Full scan] Spells
 

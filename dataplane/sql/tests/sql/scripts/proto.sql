@@ -41,7 +41,7 @@ UPDATE Singers s SET
   (INSERT s.Info.tags VALUES ('c')),
   (UPDATE s.Info.homes h SET h.city = 'Paris' WHERE h.since = 1)
 WHERE Id = 1 THEN RETURN CAST(Info AS STRING);
---> "name: \"Anne\" homes: [{ since: 1 city: \"Paris\" }, { since: 2 city: \"Oslo\" }] tags: [\"b\", \"c\"]"
+--> "name: \"Anne\" homes { since: 1 city: \"Paris\" } homes { since: 2 city: \"Oslo\" } tags: \"b\" tags: \"c\""
 --> 1 changed
 
 SELECT Info.nmae FROM Singers;
