@@ -122,7 +122,7 @@ def test_a_second_server_on_the_same_folder_is_refused(game, server):
         [*server.command, *other_ports], capture_output=True, text=True, timeout=60, check=False
     )
     assert second.returncode == 1
-    assert "in use" in second.stderr
+    assert "another Toji server is using it" in second.stderr
     assert game.name_of(1) == "Player 1"
 
 
