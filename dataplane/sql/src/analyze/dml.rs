@@ -183,15 +183,18 @@ impl Analyzer<'_> {
         old: Slot,
         scope: &Scope<'_>,
     ) -> Result<Assigned> {
-        let mut assigned = Assigned::new();
+        let (mut assigned, generated) = (Assigned::new(), self.generated_columns(table, old)?);
         for assignment in self.without_overlaps(all, alias)? {
             let (Name { at, .. }, names) =
                 (assignment.target(), path_within(assignment.target(), alias));
             let column = self.writable_column(table, names[0], *at)?;
-            if table.layout.key_position(column).is_some() {
+            let generates_key = |(key, value): &(usize, Expr)| {
+                table.layout.key_position(*key).is_some() && value.reads_any(&[old + column])
+            };
+            if table.layout.key_position(column).is_some() || generated.iter().any(generates_key) {
                 return self.fail(
                     *at,
-                    format!("Cannot UPDATE value on non-writable column: {}", names[0]),
+                    format!("Cannot UPDATE column {}, which decides the primary key", names[0]),
                 );
             }
             let current = assigned.remove(&column).unwrap_or_else(|| column_at(table, old, column));

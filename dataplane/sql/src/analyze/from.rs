@@ -119,10 +119,15 @@ impl Analyzer<'_> {
         let mut scan = Scan::new(table.clone(), row);
         scan.exclusive = self.exclusive;
         self.table_hints(hints, Some(&mut scan))?;
-        if table.columns.iter().any(|column| column.is_virtual()) {
-            let generated = self.generated_columns(table, row)?.into_iter();
-            let generated = generated.filter(|(column, _)| table.columns[*column].is_virtual());
-            scan.computed = generated.map(|(column, value)| (row + column, value)).collect();
+        for (column, value) in self.generated_columns(table, row)? {
+            let mut layouts =
+                table.indexes.iter().map(|index| &index.layout).chain([&table.layout]);
+            if layouts.any(|layout| layout.key_position(column).is_some()) {
+                scan.generated_keys.push((row + column, value.clone()));
+            }
+            if table.columns[column].is_virtual() {
+                scan.computed.push((row + column, value));
+            }
         }
         Ok((Node::new(Kind::Scan(Box::new(scan)), Vec::new()), row))
     }

@@ -125,6 +125,10 @@ impl<'a> Input<'a> {
         Ok(self.advance(run))
     }
 
+    pub fn batch_rows(&self) -> usize {
+        self.batch.rows
+    }
+
     pub fn is_done(&self) -> bool {
         self.batch.last && self.position == self.batch.rows
     }

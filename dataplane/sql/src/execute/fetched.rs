@@ -1,8 +1,45 @@
 use bytes::Bytes;
 use toji_encoding::Span;
-use toji_schema::Result;
+use toji_schema::{Code, Result, sort_spans};
 
-use crate::{Read, memory::Held};
+use super::{BATCH_ROWS, Input, Run, scan};
+use crate::{Read, memory::Held, plan::Node};
+
+/// Reading ahead stops at this many rows for each outer row, and at this many rows or bytes in all.
+const ROWS_EACH: usize = 64;
+const MAX_ROWS: usize = 8 * BATCH_ROWS;
+const MAX_BYTES: usize = 4 << 20;
+
+/// Reads at once what the first scan of `inner` will want for each row of a fresh batch.
+pub async fn read_ahead<'a>(
+    outer: &mut Input<'a>,
+    inner: &'a Node,
+    run: &mut Run<'a>,
+) -> Result<()> {
+    let Some((node, scan)) = inner.first_scan().filter(|_| outer.batch_rows() > 1) else {
+        return Ok(());
+    };
+    let (mut spans, stack) = (Vec::new(), run.stack.len());
+    while spans.len() < MAX_ROWS && outer.advance(run) {
+        // The scan may never run for this row. If it does, it will meet the error itself.
+        match scan::add_spans(scan, run, &mut spans).await {
+            Err(error) if error.code == Code::OutOfRange => run.stack.truncate(stack),
+            result => result?,
+        }
+    }
+    let most = (std::mem::take(&mut outer.position) * ROWS_EACH).min(MAX_ROWS);
+    sort_spans(&mut spans);
+    let mut read = Read { reverse: false, max_rows: most, ..scan::read_of(scan, spans.clone()) };
+    let (mut rows, mut bytes) = (Vec::new(), 0);
+    while !read.spans.is_empty() && rows.len() < most && bytes < MAX_BYTES {
+        let page = run.host.read(&mut read).await?;
+        bytes += page.iter().map(|(_, cells)| cells.len()).sum::<usize>();
+        rows.extend(page);
+    }
+    let fetched = Fetched::new(spans, &read, rows, run.hold())?;
+    run.fetched.insert(node.id, fetched);
+    Ok(())
+}
 
 /// Rows that were read ahead for a scan that will run many times, and the spans that they are
 /// all the rows of. A run of the scan that wants anything else reads for itself.

@@ -1,18 +1,14 @@
 use std::collections::HashMap;
 
 use async_trait::async_trait;
-use toji_schema::{Result, Value, sort_spans};
+use toji_schema::{Result, Value};
 
-use super::{BATCH_ROWS, Batch, Fetched, Input, Operator, Run, scan};
+use super::{BATCH_ROWS, Batch, Input, Operator, Run, fetched::read_ahead};
 use crate::{
     functions::equal,
     memory::{Held, row_bytes},
     plan::{Join, JoinMethod, Node},
 };
-
-/// A batch of lookups stops reading ahead at this many rows or bytes.
-const READ_AHEAD_ROWS: usize = 8 * BATCH_ROWS;
-const READ_AHEAD_BYTES: usize = 4 << 20;
 
 /// For each left row in turn, goes through the right rows that may match it.
 pub struct Joiner<'a> {
@@ -80,30 +76,6 @@ impl<'a> Joiner<'a> {
 
     fn applies(&self) -> bool {
         self.join.method == Some(JoinMethod::Apply)
-    }
-
-    /// Reads at once what the right side's scan will want for each row of the left batch.
-    async fn read_ahead(&mut self, run: &mut Run<'a>) -> Result<()> {
-        let Some((node, scan)) = self.node.inputs[1].leading_scan() else { return Ok(()) };
-        let mut spans = Vec::new();
-        while spans.len() < READ_AHEAD_ROWS && self.left.advance(run) {
-            scan::add_spans(scan, run, &mut spans).await?;
-        }
-        if std::mem::take(&mut self.left.position) < 2 {
-            return Ok(());
-        }
-        sort_spans(&mut spans);
-        let mut read = scan::read_of(scan, spans.clone());
-        (read.reverse, read.max_rows) = (false, READ_AHEAD_ROWS);
-        let (mut rows, mut bytes) = (Vec::new(), 0);
-        while !read.spans.is_empty() && rows.len() < READ_AHEAD_ROWS && bytes < READ_AHEAD_BYTES {
-            let page = run.host.read(&mut read).await?;
-            bytes += page.iter().map(|(_, cells)| cells.len()).sum::<usize>();
-            rows.extend(page);
-        }
-        let fetched = Fetched::new(spans, &read, rows, run.hold())?;
-        run.fetched.insert(node.id, fetched);
-        Ok(())
     }
 
     /// Keeps right rows: all, or for a merge join those with the left row's key.
@@ -193,7 +165,7 @@ impl<'a> Operator<'a> for Joiner<'a> {
         if self.matched.is_some() {
             self.left.reload(run);
         } else if self.left.refill(run, wanted).await? && self.applies() && !self.join.unbatched {
-            self.read_ahead(run).await?;
+            read_ahead(&mut self.left, &self.node.inputs[1], run).await?;
         }
         let mut out = Batch::default();
         while !out.is_full(wanted) {

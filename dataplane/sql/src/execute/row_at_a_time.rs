@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use toji_schema::{Error, Result, Value};
 
-use super::{Batch, Input, Operator, Run};
+use super::{Batch, Input, Operator, Run, fetched::read_ahead};
 use crate::plan::{Expr, Kind, Node, Slot};
 
 pub struct Values<'a> {
@@ -75,7 +75,13 @@ pub struct Map<'a> {
 impl<'a> Operator<'a> for Map<'a> {
     async fn next(&mut self, run: &mut Run<'a>, wanted: usize) -> Result<Batch> {
         let mut out = Batch::default();
-        self.input.refill(run, wanted).await?;
+        if self.input.refill(run, wanted).await? && self.node.traits.waits {
+            let subqueries: Vec<_> =
+                self.node.kind.expressions().flat_map(Expr::subqueries).collect();
+            for subquery in subqueries.into_iter().filter(|subquery| !subquery.constant) {
+                read_ahead(&mut self.input, &subquery.plan, run).await?;
+            }
+        }
         while !out.is_full(wanted) && self.input.advance(run) {
             let keep = match &self.node.kind {
                 Kind::Filter(conditions) => run.holds(conditions).await?,

@@ -84,7 +84,20 @@ pub fn plan(mut scan: Scan, output: &[Slot], conditions: Vec<Expr>, goal: &Goal)
     let facts = Facts::of(&scan, conditions.iter());
     let access = choose(&scan, output, &facts, goal);
     let rest = conditions.into_iter().enumerate().filter(|(at, _)| !access.used.contains(at));
-    let rest: Vec<_> = rest.map(|(_, condition)| condition).collect();
+    // Above the scan, subqueries read for a whole batch of rows at once.
+    let (above, rest) = rest.map(|(_, condition)| condition).partition(|test| test.traits.waits);
+    let may_miss_rows = std::mem::take(&mut scan.may_miss_rows) && !has_all_rows(&scan, &facts);
+    nodes(scan, access, may_miss_rows, output, rest).filter(above)
+}
+
+/// The scan of the table or of an index, or of an index and then of the rows that it names.
+fn nodes(
+    mut scan: Scan,
+    access: Access,
+    may_miss_rows: bool,
+    output: &[Slot],
+    rest: Vec<Expr>,
+) -> Node {
     let node = |scan: Scan, output: Vec<Slot>| Node {
         output,
         ..Node::new(Kind::Scan(Box::new(scan)), Vec::new())
@@ -95,8 +108,7 @@ pub fn plan(mut scan: Scan, output: &[Slot], conditions: Vec<Expr>, goal: &Goal)
     let mut entries = Scan::new(scan.table.clone(), scan.first_slot);
     (entries.index, entries.seeks, entries.exclusive) =
         (access.index, access.seeks, scan.exclusive);
-    entries.may_miss_rows =
-        std::mem::take(&mut scan.may_miss_rows) && !has_all_rows(&entries, &facts);
+    entries.may_miss_rows = may_miss_rows;
     let (held, mut missing): (Vec<_>, Vec<_>) =
         scan.slots().partition(|slot| entries.layout().holds(slot - scan.first_slot));
     if access.covers {

@@ -50,7 +50,33 @@ impl Facts {
             }
             facts.not_null.extend(null_rejected(condition));
         }
+        for (column, formula) in &scan.generated_keys {
+            facts.derive(*column, formula.clone(), &own);
+        }
         facts
+    }
+
+    /// Learns the value of a generated column, if those of all that it reads are known.
+    fn derive(&mut self, column: Slot, mut value: Expr, own: &[Slot]) {
+        // Equal floats need not be the same: there are two zeros.
+        let known = |part: &Expr| {
+            self.all.iter().find_map(|fact| match &fact.term {
+                Term::Equal(Equal::To | Equal::Same, known)
+                    if Some(fact.column) == part.as_slot()
+                        && part.ty.is_key_type()
+                        && part.ty != Type::Float64
+                        && !known.traits.waits =>
+                {
+                    Some(known.clone())
+                }
+                _ => None,
+            })
+        };
+        let is_constant = !value.reads_any(own);
+        value.replace(&known);
+        if !is_constant && !value.reads_any(own) {
+            self.all.push(Fact { column, term: Term::Equal(Equal::Same, value), source: None });
+        }
     }
 
     /// The seek that the plain conditions give, and then those that each OR gives. With each come

@@ -10,7 +10,7 @@ use toji_proto::google::spanner::v1::{
 use toji_schema::Value;
 
 use super::{
-    Equal, Expr, Join, JoinMethod, Kind, Node, Op, Scan, Seek, SetOperator, Slot, SortKey,
+    Equal, Expr, Join, JoinMethod, Kind, Node, Op, Scan, Seek, SetOperator, Slot, SortKey, Subquery,
 };
 use crate::{Parameter, Profile};
 
@@ -95,7 +95,7 @@ impl Writer<'_> {
             self.nodes[child].short_representation = Some(short);
             self.link(index, child, role);
         }
-        for plan in node.kind.expressions().flat_map(Expr::subqueries) {
+        for Subquery { plan, .. } in node.kind.expressions().flat_map(Expr::subqueries) {
             let subquery = self.push(plan_node::Kind::Scalar, "Subquery");
             let child = self.node(plan);
             self.link(index, subquery, "Scalar");

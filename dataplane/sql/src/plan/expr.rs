@@ -178,16 +178,16 @@ impl Expr {
         self.args.iter().for_each(|arg| arg.visit(visitor));
     }
 
-    pub fn subqueries(&self) -> Vec<&Node> {
-        let mut plans = Vec::new();
+    pub fn subqueries(&self) -> Vec<&Subquery> {
+        let mut all = Vec::new();
         if self.traits.waits {
             self.visit(&mut |expr| {
                 if let Op::Subquery(subquery) = &expr.op {
-                    plans.push(&subquery.plan);
+                    all.push(&**subquery);
                 }
             });
         }
-        plans
+        all
     }
 
     pub(super) fn own_reads(&self, slots: &mut Slots) {
@@ -196,7 +196,8 @@ impl Expr {
 
     /// Every slot that it reads, in subqueries too.
     pub fn reads(&self) -> Slots {
-        let mut slots: Slots = self.subqueries().into_iter().flat_map(Node::reads).collect();
+        let mut slots: Slots =
+            self.subqueries().into_iter().flat_map(|own| own.plan.reads()).collect();
         self.own_reads(&mut slots);
         slots
     }

@@ -267,7 +267,8 @@ impl Node {
     /// Visits this node and all below it, those of subqueries too.
     pub fn visit<'a>(&'a self, visitor: &mut impl FnMut(&'a Node)) {
         visitor(self);
-        for plan in self.kind.expressions().flat_map(Expr::subqueries).chain(&self.inputs) {
+        let subqueries = self.kind.expressions().flat_map(Expr::subqueries);
+        for plan in subqueries.map(|subquery| &subquery.plan).chain(&self.inputs) {
             plan.visit(visitor);
         }
     }
@@ -283,6 +284,11 @@ impl Node {
     pub fn replace(&mut self, with: &impl Fn(&Expr) -> Option<Expr>) {
         self.kind.expressions_mut().for_each(|expr| expr.replace(with));
         self.inputs.iter_mut().for_each(|input| input.replace(with));
+    }
+
+    /// The scan at the end of its first inputs, if that is one.
+    pub fn first_scan(&self) -> Option<(&Node, &Scan)> {
+        self.inputs.first().map_or_else(|| self.leading_scan(), Self::first_scan)
     }
 
     /// The scan that gives this node its rows first, if rows stream from one.

@@ -22,6 +22,8 @@ pub struct Scan {
     pub filter: Vec<Expr>,
     /// Generated columns that are not stored, each after those that it reads.
     pub computed: Vec<(Slot, Expr)>,
+    /// The generated columns that are in some key, each after those that it reads.
+    pub generated_keys: Vec<(Slot, Expr)>,
     /// For each column, whether to decode it.
     pub wanted: Vec<bool>,
     pub cells: CellSet,
@@ -73,6 +75,7 @@ impl Scan {
             seeks: vec![Seek::default()],
             filter: Vec::new(),
             computed: Vec::new(),
+            generated_keys: Vec::new(),
             wanted: Vec::new(),
             cells: CellSet::ALL,
             reverse: false,

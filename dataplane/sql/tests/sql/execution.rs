@@ -54,6 +54,15 @@ fn plans_read_only_what_they_need_and_in_batches() {
             "SELECT Name, Note FROM Users JOIN Items USING (UserId) WHERE UserId <= 100",
             (500, 600, 1),
         ),
+        ("SELECT ARRAY(SELECT ItemId FROM Items WHERE UserId = Friend) FROM Users", (200, 1200, 2)),
+        (
+            "SELECT 1 FROM Users WHERE EXISTS(SELECT 1 FROM Items WHERE UserId = Friend)",
+            (200, 400, 2),
+        ),
+        (
+            "SELECT IF(TRUE, 1, (SELECT 1 FROM Items WHERE UserId = DIV(Friend, 0))) FROM Users",
+            (200, 200, 1),
+        ),
         ("SELECT Name FROM Users WHERE Friend > (SELECT MAX(ItemId) FROM Items)", (195, 1200, 2)),
     ] {
         assert_eq!(effort(&database, text), expected, "{text}");

@@ -64,7 +64,7 @@ INSERT T (Id) VALUES (1) ON CONFLICT (Count) DO NOTHING;
 
 -- What DML may not do.
 UPDATE T SET Id = 1 WHERE TRUE;
---> InvalidArgument: Cannot UPDATE value on non-writable column: Id [at 1:14]
+--> InvalidArgument: Cannot UPDATE column Id, which decides the primary key [at 1:14]
 --> UPDATE T SET Id = 1 WHERE TRUE
 -->              ^
 UPDATE T SET Double = 1 WHERE TRUE;

@@ -127,3 +127,13 @@ PARAMETERS INSERT Items (UserId, ItemId) VALUES (@user, @item);
 --> @user INT64, @item STRING
 PARAMETERS SELECT DATE_ADD(@day, INTERVAL @days DAY), CAST(@any AS JSON), [@x, 'a'], @unused;
 --> @day DATE, @days INT64, @any JSON, @x STRING, @unused INT64
+
+-- A generated key follows from the column that it is made of.
+CREATE TABLE Events (Shard INT64 AS (MOD(Id, 8)) STORED, Id INT64, Kind INT64) PRIMARY KEY (Shard, Id);
+EXPLAIN SELECT Kind FROM Events WHERE Id = @id;
+--> Scan Events; Seek Condition: Events.Shard IS MOD(@id, 8) AND Events.Id = @id
+CREATE TABLE Names (Digest INT64 AS (FARM_FINGERPRINT(Name)) STORED, Name STRING(MAX)) PRIMARY KEY (Digest);
+UPDATE Names SET Name = 'a' WHERE TRUE;
+--> InvalidArgument: Cannot UPDATE column Name, which decides the primary key [at 1:18]
+--> UPDATE Names SET Name = 'a' WHERE TRUE
+-->                  ^
