@@ -14,12 +14,17 @@ from typing import Any
 from .process import E2E, Process, output, until
 
 NAMESPACE = "toji-e2e"
+CHART = E2E.parent / "charts/toji"
 EXAMPLE = E2E / "examples/game/instance.yaml"
 KUBECTL = ["kubectl", f"--namespace={NAMESPACE}"]
 
 
 def kubectl(*arguments: str, stdin: Any = None) -> str:
     return output([*KUBECTL, *arguments], None if stdin is None else json.dumps(stdin))
+
+
+def helm(*arguments: str | Path) -> None:
+    output(["helm", f"--namespace={NAMESPACE}", *arguments])
 
 
 def get(*arguments: str) -> Any:

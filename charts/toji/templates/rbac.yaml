@@ -14,6 +14,8 @@ rules:
   # Patched for their finalizer.
   - {apiGroups: [toji.dev], resources: [databases], verbs: [get, list, watch, patch]}
   - {apiGroups: [toji.dev], resources: [instances/status, databases/status], verbs: [patch]}
+  # Some clusters ask for this of whoever makes a deletion wait for an Instance's pods.
+  - {apiGroups: [toji.dev], resources: [instances/finalizers], verbs: [update]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [services], verbs: [get, create, patch]}

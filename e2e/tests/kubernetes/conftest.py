@@ -2,10 +2,8 @@ import os
 
 import pytest
 
-from harness.kubernetes import EXAMPLE, NAMESPACE, Instance, get, kubectl
-from harness.process import E2E, output
-
-CHART = E2E.parent / "charts/toji"
+from harness.kubernetes import CHART, EXAMPLE, NAMESPACE, Instance, get, helm, kubectl
+from harness.process import E2E
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -13,7 +11,6 @@ def release():
     """The chart, in a namespace that enforces the restricted Pod Security Standard."""
     if kubectl("get", "crd/instances.toji.dev", "--ignore-not-found"):
         pytest.exit("Toji is installed on this cluster, and these tests would remove it.", 1)
-    helm = ["helm", f"--namespace={NAMESPACE}"]
     values = [f"--values={CHART}/values-demo.yaml"]
     if image := os.environ.get("TOJI_IMAGE"):
         repository, _, tag = image.rpartition(":")
@@ -21,12 +18,12 @@ def release():
     kubectl("create", "namespace", NAMESPACE)
     try:
         kubectl("label", "namespace", NAMESPACE, "pod-security.kubernetes.io/enforce=restricted")
-        output([*helm, "install", "toji", CHART, *values, "--wait", "--timeout=5m"])
+        helm("install", "toji", CHART, *values, "--wait", "--timeout=5m")
         yield
-        output([*helm, "uninstall", "toji"])
+        helm("uninstall", "toji")
         assert len(get("-f", str(E2E.parent / "crds"))) == 2, "the definitions outlive the release"
     finally:
-        output([*helm, "uninstall", "toji", "--ignore-not-found"])
+        helm("uninstall", "toji", "--ignore-not-found")
         kubectl("delete", "namespace", NAMESPACE, "--timeout=3m")
         kubectl("delete", "-f", str(E2E.parent / "crds"), "--ignore-not-found")
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.kubernetes import get, kubectl
+from harness.kubernetes import CHART, get, helm, kubectl
 from harness.process import until
 
 
@@ -41,9 +41,12 @@ def test_a_deleted_volume_is_replaced_and_no_second_pod_may_be_evicted_meanwhile
     assert instance.uids("pvc")["game-1-b"] != volumes["game-1-b"]
 
 
-def test_the_service_follows_the_spec(instance):
+def test_an_upgraded_operator_changes_the_service_and_restarts_no_pod(instance):
+    pods = instance.uids()
+    helm("upgrade", "toji", CHART, "--reuse-values", "--set=logLevel=toji_operator=debug", "--wait")
     instance.edit(service={"type": "NodePort", "annotations": {"team": "games"}})
     instance.wait()
+    assert instance.uids() == pods
     service = get("service/game")
     assert service["spec"]["type"] == "NodePort"
     assert service["metadata"]["annotations"]["team"] == "games"

@@ -6,6 +6,7 @@ use k8s_openapi::{
         core::v1::{PersistentVolumeClaim, Pod, PodTemplateSpec, Service},
         policy::v1::PodDisruptionBudget,
     },
+    apimachinery::pkg::apis::meta::v1::OwnerReference,
 };
 use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -40,7 +41,9 @@ impl Desired<'_> {
     }
 
     fn owned_metadata(&self, name: &str, member: Option<Member>) -> Value {
-        let owners = Vec::from_iter(self.instance.controller_owner_ref(&()));
+        // So that `kubectl delete --cascade=foreground` waits for the pods to stop.
+        let blocking = |owner| OwnerReference { block_owner_deletion: Some(true), ..owner };
+        let owners = Vec::from_iter(self.instance.controller_owner_ref(&()).map(blocking));
         json!({"name": name, "labels": self.labels(member), "ownerReferences": owners})
     }
 
