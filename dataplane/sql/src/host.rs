@@ -3,7 +3,7 @@ use std::collections::VecDeque;
 use async_trait::async_trait;
 use bytes::Bytes;
 use toji_encoding::{CellSet, Span, Timestamp, key::DatabaseId};
-use toji_schema::{Result, Sequence, Tag};
+use toji_schema::{Error, Field, Result, Sequence, Tag, Type, Value};
 
 use crate::MemoryBudget;
 
@@ -22,12 +22,29 @@ pub trait Host: Send + Sync {
     /// The highest counter that may have been given, if any was.
     async fn last_counter(&self, sequence: &Sequence) -> Result<Option<i64>>;
 
+    /// The rows of SPANNER_SYS.SPLITS, with the columns of [`split_columns`].
+    async fn splits(&self) -> Result<Vec<Vec<Value>>> {
+        Err(Error::unimplemented("SPANNER_SYS.SPLITS here"))
+    }
+
     /// The same throughout a statement.
     fn now(&self) -> Timestamp;
 
     fn random(&self) -> u64;
 
     fn memory(&self) -> &MemoryBudget;
+}
+
+pub fn split_columns() -> [Field; 7] {
+    [
+        Field::new("START_KEY", Type::String),
+        Field::new("END_KEY", Type::String),
+        Field::new("NODE", Type::Int64),
+        Field::new("BYTES", Type::Int64),
+        Field::new("LOAD", Type::Float64),
+        Field::new("IS_PINNED", Type::Bool),
+        Field::new("HOTSPOT", Type::String),
+    ]
 }
 
 /// A cursor over stored keys. It is done when no span is left.

@@ -39,7 +39,7 @@ pub use ddl::{
 };
 pub use execute::{Batch, Modification, Profile, Rows};
 pub use functions::function_reference;
-pub use host::{Host, Read};
+pub use host::{Host, Read, split_columns};
 pub use memory::MemoryBudget;
 pub use row_rules::{RowExpr, RowRules};
 pub use statement::{Parameter, Plan, StatementKind};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use toji_schema::{Error, Result, Table, Type, Value};
+use toji_schema::{Error, Field, Result, Table, Type, Value};
 
 use super::{
     Analyzer, Relation,
@@ -10,7 +10,8 @@ use super::{
 };
 use crate::{
     information_schema,
-    plan::{Expr, Kind, Node, Scan},
+    plan::{Expr, Kind, Node, Op, Scan},
+    split_columns,
     syntax::{
         ast::{self, Hint, JoinKind, Name, Sample, Source, SourceKind},
         suggestion,
@@ -83,11 +84,17 @@ impl Analyzer<'_> {
         self.names_of(relation, source, Some(name))
     }
 
-    /// The rows of a table of INFORMATION_SCHEMA, as a constant array of structs.
+    /// The rows of a table of INFORMATION_SCHEMA or SPANNER_SYS, as an array of structs.
     fn system_table(&mut self, name: &Name) -> Result<Option<Expr>> {
         let upper = name.text.to_ascii_uppercase();
+        let of_rows = |fields: &[Field]| Type::array(Type::Struct(fields.into()));
+        if upper == "SPANNER_SYS.SPLITS" {
+            return Ok(Some(Expr::new(Op::Splits, Vec::new(), of_rows(&split_columns()))));
+        }
         if upper.starts_with("SPANNER_SYS.") {
-            return Err(self.place(name.at, Error::unimplemented("the SPANNER_SYS tables")));
+            return Err(
+                self.place(name.at, Error::unimplemented("any SPANNER_SYS table but SPLITS"))
+            );
         }
         let Some(table) = upper.strip_prefix("INFORMATION_SCHEMA.") else { return Ok(None) };
         if self.text.is_none() {
@@ -97,7 +104,7 @@ impl Analyzer<'_> {
             let hint = suggestion(table, information_schema::table_names());
             return self.fail(name.at, format!("Table not found: {}{hint}", name.text));
         };
-        Ok(Some(Expr::constant(rows, Type::array(Type::Struct(fields.into())))))
+        Ok(Some(Expr::constant(rows, of_rows(&fields))))
     }
 
     pub(super) fn table(&mut self, name: &Name) -> Result<Arc<Table>> {

@@ -139,6 +139,7 @@ pub fn apply_ddl(
                 | DdlKind::CreateIndex(_)
                 | DdlKind::CreateSequence(_)
                 | DdlKind::CreateSchema
+                | DdlKind::CreateView { replace: false, .. }
         );
         validate::change(schema, &editor.schema, only_adds)?;
     }

@@ -128,6 +128,11 @@ impl<'a> Run<'a> {
                     result => result,
                 }
             }),
+            Op::Splits => Box::pin(async move {
+                Ok(Value::array(
+                    self.host.splits().await?.into_iter().map(|row| Value::Struct(row.into())),
+                ))
+            }),
             Op::Sequence { sequence, next } => Box::pin(self.sequence(sequence, *next)),
             _ => Box::pin(async move { evaluate!(self, expr, later) }),
         }

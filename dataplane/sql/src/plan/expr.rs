@@ -53,6 +53,8 @@ pub enum Op {
         sequence: Box<Sequence>,
         next: bool,
     },
+    /// The rows of SPANNER_SYS.SPLITS, as an array of structs.
+    Splits,
 }
 
 /// How an expression was written, which decides what it may be coerced to.
@@ -111,7 +113,9 @@ impl Expr {
     pub fn new(op: Op, args: Vec<Expr>, ty: Type) -> Self {
         let own = match &op {
             Op::Subquery(subquery) => Traits { waits: true, ..subquery.plan.traits },
-            Op::Sequence { .. } => Traits { waits: true, volatile: true, ..Traits::default() },
+            Op::Sequence { .. } | Op::Splits => {
+                Traits { waits: true, volatile: true, ..Traits::default() }
+            }
             Op::Call(call) => Traits {
                 volatile: call.function.volatility == Volatility::Random,
                 ..Traits::default()

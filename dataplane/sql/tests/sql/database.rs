@@ -92,6 +92,19 @@ impl Host for Database {
         Ok(self.counters.lock().unwrap().get(&sequence.tag).copied())
     }
 
+    async fn splits(&self) -> Result<Vec<Vec<Value>>> {
+        let rows = self.stored.len() as i64;
+        Ok(vec![vec![
+            "".into(),
+            Value::Null,
+            1i64.into(),
+            rows.into(),
+            0.5.into(),
+            false.into(),
+            Value::Null,
+        ]])
+    }
+
     fn now(&self) -> Timestamp {
         Timestamp(1_700_000_000_000_000)
     }

@@ -110,3 +110,7 @@ INSERT Log (Id) VALUES (2) THEN RETURN EXTRACT(YEAR FROM Changed);
 --> FailedPrecondition: A column cannot be read after PENDING_COMMIT_TIMESTAMP() is written to it
 INSERT Log (Id, Plain) VALUES (2, PENDING_COMMIT_TIMESTAMP());
 --> FailedPrecondition: Cannot write commit timestamp because the allow_commit_timestamp column option is not set to true for column Log.Plain.
+
+-- The list of splits comes from the host as the query runs.
+SELECT node, bytes, load, is_pinned FROM SPANNER_SYS.SPLITS WHERE end_key IS NULL;
+--> 1, 10, 0.5, false

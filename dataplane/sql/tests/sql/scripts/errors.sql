@@ -142,7 +142,7 @@ SELECT * FROM ML.PREDICT(MODEL m, TABLE Users);
 --> SELECT * FROM ML.PREDICT(MODEL m, TABLE Users)
 -->               ^
 SELECT * FROM SPANNER_SYS.QUERY_STATS_TOP_MINUTE;
---> Unimplemented: Toji does not support the SPANNER_SYS tables [at 1:15]
+--> Unimplemented: Toji does not support any SPANNER_SYS table but SPLITS [at 1:15]
 --> SELECT * FROM SPANNER_SYS.QUERY_STATS_TOP_MINUTE
 -->               ^
 CREATE CHANGE STREAM s FOR ALL;
