@@ -16,15 +16,18 @@ CREDENTIALS = {"AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET}
 class Bucket:
     endpoint: str = "http://127.0.0.1:9000"
 
-    def request(self, method: str) -> str:
+    def _request(self, method: str) -> str:
         signing = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"{KEY_ID}:{SECRET}"]
         unsigned_body = ["--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]
         curl = ["curl", "-sS", "--fail", "--noproxy", "*", "--retry", "5", "--request", method]
         return output([*curl, *signing, *unsigned_body, f"{self.endpoint}/{BUCKET}"])
 
+    def create(self) -> None:
+        self._request("PUT")
+
     def sizes(self, prefix: str) -> list[int]:
         """The sizes of the objects under a prefix, among the bucket's first thousand."""
-        objects = ElementTree.fromstring(self.request("GET")).findall("{*}Contents")
+        objects = ElementTree.fromstring(self._request("GET")).findall("{*}Contents")
         wanted = [each for each in objects if each.findtext("{*}Key", "").startswith(prefix)]
         return [int(each.findtext("{*}Size", "")) for each in wanted]
 
@@ -35,5 +38,4 @@ def start_minio(stack: ExitStack, folder: Path) -> Process:
     command = [str(server_program("minio")), "server", "--address=127.0.0.1:9000", f"{folder}/s3"]
     server = stack.enter_context(Process(command, folder / "minio.log", env))
     server.wait_for(lambda: answers(f"{Bucket().endpoint}/minio/health/cluster"))
-    Bucket().request("PUT")
     return server

@@ -3,6 +3,7 @@
 import json
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +21,6 @@ class Pod:
     host: str
     data: Path
     process: Process
-
-    def wait_until_ready(self) -> None:
-        self.process.wait_for(lambda: answers(f"http://{self.host}:9020/readyz"))
 
     def status(self) -> Any:
         return json.loads(
@@ -44,6 +42,9 @@ def start_node(stack: ExitStack, program: Path, folder: Path, flags: list[str]) 
         ]
         process = stack.enter_context(Process(command, folder / f"{data.name}.log", env))
         pods.append(Pod(program, host, data, process))
-    for pod in pods:
-        pod.wait_until_ready()
     return pods
+
+
+def wait_until_ready(pods: list[Pod]) -> None:
+    for pod in pods:
+        pod.process.wait_for(partial(answers, f"http://{pod.host}:9020/readyz"))
