@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use parking_lot::RwLock;
 use toji_encoding::{KeyRange, Timestamp};
 use toji_env::Env;
@@ -14,6 +15,7 @@ use toji_replication::{LogId, Member, NotLeader, Route};
 use toji_storage::Store;
 use toji_txn::{Atlas, Client, Map};
 
+use crate::echo::Echo;
 use crate::head::{Answer, Equipment, Head, Question};
 use crate::{Claim, Claims, Error, Founding, Settings, SplitStatus};
 
@@ -103,7 +105,8 @@ impl Cluster {
                     .map_err(|_| toji_node::Error::NoLeader)
             }
         });
-        let equipment = Equipment { env: env.clone(), settings, store, claims, claim };
+        let echo = Arc::new(Echo::new(peers, node.config().addresses.clone()));
+let equipment = Equipment { env: env.clone(), settings, store, claims, claim, echo };
         let cluster = Arc::new(Self { node, equipment, head: RwLock::new(None), stamps, maps });
         if is_first {
             cluster.answer_peers(peers);
@@ -141,26 +144,28 @@ impl Cluster {
     }
 
     /// Is the head whenever this pod leads the first node. It returns only if its state is unreadable.
-    pub async fn run(&self, client: &Client) -> io::Error {
-        let (mut leaders, config) = (self.node.watch_leader(), self.node.config());
-        loop {
-            let leader = leaders.borrow_and_update().clone().filter(|_| config.log == LogId::FIRST);
-            if let Some(leader) = leader {
-                let head = match Head::new(
-                    self.equipment.clone(),
-                    leader.clone(),
-                    client.clone(),
-                    config.addresses.clone(),
-                ) {
-                    Ok(head) => Arc::new(head),
-                    Err(error) => return io::Error::other(error),
-                };
-                *self.head.write() = Some(head.clone());
-                leader.tenure().during(head.run()).await.ok();
-                self.stop();
+    pub fn run<'a>(&'a self, client: &'a Client) -> BoxFuture<'a, io::Error> {
+        Box::pin(async move {
+            let (mut leaders, config) = (self.node.watch_leader(), self.node.config());
+            loop {
+                let leader =
+                    leaders.borrow_and_update().clone().filter(|_| config.log == LogId::FIRST);
+                if let Some(leader) = leader {
+                    let head = match Head::new(
+                        self.equipment.clone(),
+                        leader.clone(),
+                        client.clone(),
+                        config.addresses.clone()).await {
+                        Ok(head) => Arc::new(head),
+                        Err(error) => return io::Error::other(error),
+                    };
+                    *self.head.write() = Some(head.clone());
+                    leader.tenure().during(head.run()).await.ok();
+                    self.stop();
+                }
+                leaders.changed().await.ok();
             }
-            leaders.changed().await.ok();
-        }
+        })
     }
 
     pub fn stop(&self) {

@@ -12,11 +12,13 @@ use toji_txn::{Client, Map};
 use tokio::sync::{Mutex, watch};
 
 use crate::directory::{Directory, Founding};
+use crate::echo::Echo;
 use crate::oracle::Issuer;
 use crate::placement::{Observations, Policy, SplitStatus};
 use crate::{Claim, Claims, Error};
 
 const REGISTER: &str = "directory";
+const TELL_TIME_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy)]
 pub struct Settings {
@@ -44,6 +46,7 @@ pub struct Equipment {
     pub store: Store,
     pub claims: Claims,
     pub claim: Claim,
+    pub echo: Arc<Echo>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -77,13 +80,14 @@ pub struct Head {
 }
 
 impl Head {
-    pub fn new(
+    pub async fn new(
         equipment: Equipment,
         leader: Arc<Leader>,
         client: Client,
         addresses: Arc<[Arc<str>]>,
     ) -> Result<Self, toji_encoding::Error> {
-        let issuer = Issuer::new(equipment.env.clone(), leader.clone(), addresses.len() == 1)?;
+        let recalled = equipment.echo.recall().await;
+let issuer = Issuer::new(equipment.env.clone(), leader.clone(), recalled, addresses.len() == 1)?;
         let directory = leader
             .register(REGISTER)
             .map_or(Ok(Directory::new(addresses)), |bytes| record::decode(&bytes))?;
@@ -101,6 +105,12 @@ impl Head {
 
     /// It returns only when the tenure is over.
     pub async fn run(&self) {
+        let tell_time = async {
+            loop {
+                self.equipment.echo.tell(self.issuer.glance()).await;
+                tokio::time::sleep(TELL_TIME_EVERY).await;
+            }
+        };
         let sweep = async {
             let mut aged_at = Instant::now();
             loop {
@@ -113,6 +123,7 @@ impl Head {
         tokio::select! {
             _ = self.issuer.reserve() => {}
             () = self.place_forever() => {}
+            never = tell_time => never,
             never = sweep => never,
         }
     }

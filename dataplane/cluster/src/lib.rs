@@ -13,6 +13,7 @@
 mod claim;
 mod cluster;
 mod directory;
+mod echo;
 mod head;
 mod mover;
 mod oracle;

@@ -49,14 +49,10 @@ pub struct Issuer {
 }
 
 impl Issuer {
-    pub fn new(
-        env: Env,
-        leader: Arc<Leader>,
-        is_alone: bool,
-    ) -> Result<Self, toji_encoding::Error> {
+    pub fn new(env: Env, leader: Arc<Leader>, recalled: Option<Timestamp>, is_alone: bool) -> Result<Self, toji_encoding::Error> {
         let ceiling =
             leader.register(REGISTER).map_or(Ok(Timestamp(0)), |bytes| record::decode(&bytes))?;
-        let start = Timestamp(ceiling.0 + 1).max(env.wall_clock());
+        let start = Timestamp(ceiling.0 + 1).max(recalled.unwrap_or_else(|| env.wall_clock()));
         let clock = Clock {
             nanos: i128::from(start.0) * 1000,
             read_at: env.now(),
@@ -98,6 +94,11 @@ impl Issuer {
             Box::pin(self.leader.tenure().during(raised)).await?;
         }
         self.leader.check_lease().map(|()| stamp)
+    }
+
+    /// For showing the time, not for ordering anything.
+    pub fn glance(&self) -> Timestamp {
+        self.issued.lock().clock.read(self.env.now(), self.env.wall_clock())
     }
 
     /// Raises the ceiling ahead of need, and only while timestamps are in demand.

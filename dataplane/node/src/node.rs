@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use parking_lot::RwLock;
 use toji_encoding::Timestamp;
 use toji_env::peers::{Peers, Service};
@@ -56,47 +57,51 @@ pub struct Holdings {
 }
 
 impl Node {
-    pub async fn open(
-        env: &Env,
+    pub fn open<'a>(
+        env: &'a Env,
         disk: Arc<dyn Disk>,
-        peers: &Peers,
+        peers: &'a Peers,
         store: Store,
         config: Config,
-    ) -> io::Result<Arc<Self>> {
-        let state = Arc::new(Shared(RwLock::new(State::new(config.log))));
-        let own = (config.log, config.member.clone());
-        let replica =
-            Replica::open(env, disk, peers, own, config.addresses.clone(), state.clone()).await?;
+    ) -> BoxFuture<'a, io::Result<Arc<Self>>> {
+        Box::pin(async move {
+            let state = Arc::new(Shared(RwLock::new(State::new(config.log))));
+            let own = (config.log, config.member.clone());
+            let replica =
+                Replica::open(env, disk, peers, own, config.addresses.clone(), state.clone())
+                    .await?;
 
-        let route = Arc::new(replica.route());
-        let ask = move |reached: Option<Stamp>| {
-            let route = route.clone();
-            async move {
-                let answer: Result<_, Error> =
-                    route.call(Barrier::LANE, Service::Node, &Barrier { reached }.wire()).await?;
-                answer.map(std::iter::repeat)
-            }
-        };
-        let ask_known = ask.clone();
-        let node = Arc::new(Self {
-            config,
-            reader: Reader {
-                state,
-                store,
-                applied: replica.applied().clone(),
-                sampler: Arc::new(Sampler::new(env.clone())),
-            },
-            is_leaving: AtomicBool::new(false),
-            replica,
-            leader: watch::Sender::new(None),
-            complete_until: AtomicU64::new(0),
-            new_barriers: Batcher::new(move |_| ask(None)),
-            known_barriers: Batcher::new(move |stamps: Vec<Stamp>| {
-                ask_known(stamps.into_iter().max_by_key(|stamp| stamp.timestamp))
-            }),
-        });
-        node.answer_peers(peers);
-        Ok(node)
+            let route = Arc::new(replica.route());
+            let ask = move |reached: Option<Stamp>| {
+                let route = route.clone();
+                async move {
+                    let answer: Result<_, Error> = route
+                        .call(Barrier::LANE, Service::Node, &Barrier { reached }.wire())
+                        .await?;
+                    answer.map(std::iter::repeat)
+                }
+            };
+            let ask_known = ask.clone();
+            let node = Arc::new(Self {
+                config,
+                reader: Reader {
+                    state,
+                    store,
+                    applied: replica.applied().clone(),
+                    sampler: Arc::new(Sampler::new(env.clone())),
+                },
+                is_leaving: AtomicBool::new(false),
+                replica,
+                leader: watch::Sender::new(None),
+                complete_until: AtomicU64::new(0),
+                new_barriers: Batcher::new(move |_| ask(None)),
+                known_barriers: Batcher::new(move |stamps: Vec<Stamp>| {
+                    ask_known(stamps.into_iter().max_by_key(|stamp| stamp.timestamp))
+                }),
+            });
+            node.answer_peers(peers);
+            Ok(node)
+        })
     }
 
     fn answer_peers(self: &Arc<Self>, peers: &Peers) {
@@ -125,32 +130,38 @@ impl Node {
     }
 
     /// Keeps the node going, and leads it when elected. It returns only when the log has failed.
-    pub async fn run(&self, oracle: Arc<dyn Oracle>, deciders: Arc<dyn Deciders>) -> io::Error {
-        let lead = async {
-            let mut tenures = self.replica.tenure();
-            loop {
-                let Some(tenure) = tenures.borrow_and_update().clone() else {
-                    tenures.changed().await.ok();
-                    continue;
-                };
-                let (reader, config) = (self.reader.clone(), self.config.clone());
-                let (leader, duties) = Leader::new(
-                    self.replica.clone(),
-                    tenure.clone(),
-                    reader,
-                    config,
-                    oracle.clone(),
-                    deciders.clone(),
-                );
-                self.leader.send_replace(Some(leader));
-                tenure.during(duties).await.ok();
-                self.leader.send_replace(None);
+    pub fn run(
+        &self,
+        oracle: Arc<dyn Oracle>,
+        deciders: Arc<dyn Deciders>,
+    ) -> BoxFuture<'_, io::Error> {
+        Box::pin(async move {
+            let lead = async {
+                let mut tenures = self.replica.tenure();
+                loop {
+                    let Some(tenure) = tenures.borrow_and_update().clone() else {
+                        tenures.changed().await.ok();
+                        continue;
+                    };
+                    let (reader, config) = (self.reader.clone(), self.config.clone());
+                    let (leader, duties) = Leader::new(
+                        self.replica.clone(),
+                        tenure.clone(),
+                        reader,
+                        config,
+                        oracle.clone(),
+                        deciders.clone(),
+                    );
+                    self.leader.send_replace(Some(leader));
+                    tenure.during(duties).await.ok();
+                    self.leader.send_replace(None);
+                }
+            };
+            tokio::select! {
+                failure = self.replica.run() => failure,
+                never = lead => never,
             }
-        };
-        tokio::select! {
-            failure = self.replica.run() => failure,
-            never = lead => never,
-        }
+        })
     }
 
     /// Hands over the leadership, if this pod has it, and asks not to be given it again.

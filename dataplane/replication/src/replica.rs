@@ -3,6 +3,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use openraft::async_runtime::watch::WatchReceiver;
 use openraft::impls::TokioRuntime;
 use openraft::rt::deterministic_rng::DeterministicRng;
@@ -48,61 +49,65 @@ pub struct Standing {
 
 impl Replica {
     /// `addresses` are those of all the log's pods, `own.address` among them.
-    pub async fn open(
-        env: &Env,
+    ///
+    /// Large futures are boxed at each crate's edge, or every crate above would compile them again.
+    pub fn open<'a>(
+        env: &'a Env,
         disk: Arc<dyn Disk>,
-        peers: &Peers,
+        peers: &'a Peers,
         (log, own): (LogId, Member),
         addresses: Arc<[Arc<str>]>,
         machine: Arc<dyn Machine>,
-    ) -> io::Result<Arc<Self>> {
-        let millis = |duration: Duration| duration.as_millis() as u64;
-        let config = Config {
-            heartbeat_interval: millis(HEARTBEAT),
-            heartbeat_min_interval: Some(millis(HEARTBEAT) / 2),
-            election_timeout_min: millis(ELECTION_TIMEOUT_MIN),
-            election_timeout_max: millis(ELECTION_TIMEOUT_MAX),
-            install_snapshot_timeout: 30_000,
-            enable_pre_vote: Some(true),
-            backoff: Some("100ms".into()),
-            snapshot_policy: SnapshotPolicy::Never,
-            max_in_snapshot_log_to_keep: 0,
-            ..Config::default()
-        };
-        let config = Arc::new(config.validate().map_err(io::Error::other)?);
-        let store = LogStore::open(disk.clone()).await?;
-        let driver = Driver::open(disk, machine).await?;
-        let (applied, can_cut) = (driver.applied.subscribe(), driver.can_cut.clone());
-        let raft =
-            Raft::new(own.id, config, Transport { peers: peers.clone(), log }, store, driver);
-        let raft = DeterministicRng::<TokioRuntime>::scope(env.random(), raft)
-            .await
-            .map_err(io::Error::other)?;
+    ) -> BoxFuture<'a, io::Result<Arc<Self>>> {
+        Box::pin(async move {
+            let millis = |duration: Duration| duration.as_millis() as u64;
+            let config = Config {
+                heartbeat_interval: millis(HEARTBEAT),
+                heartbeat_min_interval: Some(millis(HEARTBEAT) / 2),
+                election_timeout_min: millis(ELECTION_TIMEOUT_MIN),
+                election_timeout_max: millis(ELECTION_TIMEOUT_MAX),
+                install_snapshot_timeout: 30_000,
+                enable_pre_vote: Some(true),
+                backoff: Some("100ms".into()),
+                snapshot_policy: SnapshotPolicy::Never,
+                max_in_snapshot_log_to_keep: 0,
+                ..Config::default()
+            };
+            let config = Arc::new(config.validate().map_err(io::Error::other)?);
+            let store = LogStore::open(disk.clone()).await?;
+            let driver = Driver::open(disk, machine).await?;
+            let (applied, can_cut) = (driver.applied.subscribe(), driver.can_cut.clone());
+            let raft =
+                Raft::new(own.id, config, Transport { peers: peers.clone(), log }, store, driver);
+            let raft = DeterministicRng::<TokioRuntime>::scope(env.random(), raft)
+                .await
+                .map_err(io::Error::other)?;
 
-        let (handler, id) = (raft.clone(), own.id);
-        peers.handle(Service::Replication, move |envelope: Envelope| {
-            let raft = handler.clone();
-            async move {
-                if envelope.log != log || envelope.member.is_some_and(|member| member != id) {
-                    return Err("that member is no longer at this address".into());
+            let (handler, id) = (raft.clone(), own.id);
+            peers.handle(Service::Replication, move |envelope: Envelope| {
+                let raft = handler.clone();
+                async move {
+                    if envelope.log != log || envelope.member.is_some_and(|member| member != id) {
+                        return Err("that member is no longer at this address".into());
+                    }
+                    transport::answer(&raft, envelope.message).await
                 }
-                transport::answer(&raft, envelope.message).await
-            }
-        });
-        let (leader_address, tenure, successor) = Default::default();
-        let peers = peers.clone();
-        Ok(Arc::new(Self {
-            log,
-            own,
-            addresses,
-            peers,
-            raft,
-            applied,
-            leader_address,
-            tenure,
-            successor,
-            can_cut,
-        }))
+            });
+            let (leader_address, tenure, successor) = Default::default();
+            let peers = peers.clone();
+            Ok(Arc::new(Self {
+                log,
+                own,
+                addresses,
+                peers,
+                raft,
+                applied,
+                leader_address,
+                tenure,
+                successor,
+                can_cut,
+            }))
+        })
     }
 
     /// Starts the log, if this pod is one of those chosen, once and for all, to start it.
@@ -118,19 +123,21 @@ impl Replica {
     }
 
     /// Keeps the replica going. It returns only when the log has failed, with the cause.
-    pub async fn run(&self) -> io::Error {
-        let cut_log = async {
-            loop {
-                self.can_cut.notified().await;
-                self.raft.trigger().snapshot().await.ok();
+    pub fn run(&self) -> BoxFuture<'_, io::Error> {
+        Box::pin(async move {
+            let cut_log = async {
+                loop {
+                    self.can_cut.notified().await;
+                    self.raft.trigger().snapshot().await.ok();
+                }
+            };
+            tokio::select! {
+                failure = self.track_leader() => failure,
+                never = self.lead() => never,
+                never = self.stay_a_voter() => never,
+                never = cut_log => never,
             }
-        };
-        tokio::select! {
-            failure = self.track_leader() => failure,
-            never = self.lead() => never,
-            never = self.stay_a_voter() => never,
-            never = cut_log => never,
-        }
+        })
     }
 
     pub async fn stop(&self) {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use axum::extract::Request;
 use axum::response::IntoResponse;
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use object_store::ObjectStore;
 use parking_lot::Mutex;
 use toji_cluster::{Claims, Contact};
@@ -120,7 +121,19 @@ impl Pod {
     }
 
     /// Serves until `stop`, and then goes unready, hands over its leadership and finishes its calls.
-    pub async fn run(&self, stop: impl Future<Output = ()>) -> Result<(), Error> {
+    pub fn run<'a>(
+        &'a self,
+        stop: impl Future<Output = ()> + Send + 'a,
+    ) -> BoxFuture<'a, Result<(), Error>> {
+        self.run_boxed(Box::pin(stop))
+    }
+
+    /// Not generic, so that it is compiled once.
+    fn run_boxed<'a>(&'a self, stop: BoxFuture<'a, ()>) -> BoxFuture<'a, Result<(), Error>> {
+        Box::pin(self.serve(stop))
+    }
+
+    async fn serve(&self, mut stop: BoxFuture<'_, ()>) -> Result<(), Error> {
         let Listeners { public, http, internal } =
             self.listeners.lock().take().expect("a pod runs once");
         let mut servers = JoinSet::new();
@@ -133,7 +146,6 @@ impl Pod {
             );
         }
 
-        let mut stop = std::pin::pin!(stop);
         let engine = tokio::select! {
             engine = self.open() => engine?,
             () = &mut stop => return Ok(()),

@@ -157,14 +157,14 @@ impl<'a> Cursor<'a> {
 
         let root = key::root(start);
         if root.len() < start.len() && end.starts_with(root) {
-            let filter = self.store.block(section.file, section.filter).await?;
+            let filter = self.store.blocks.get(section.file, section.filter).await?;
             if !filter::may_hold(&filter.0, filter::hash(root)) {
                 return Ok(None);
             }
         }
 
-        let index = self.store.block(section.file, section.index).await?;
-        let block_at = async |at| self.store.block(section.file, place_in(&index, at)).await;
+        let index = self.store.blocks.get(section.file, section.index).await?;
+        let block_at = async |at| self.store.blocks.data(section.file, &index, at).await;
         let bound = if self.walk == Walk::Backward { end } else { start };
         let mut index_position = index.seek(bound, Timestamp::MAX);
         let mut found = None;
@@ -202,8 +202,10 @@ impl<'a> Cursor<'a> {
             return self.open_next_view().await;
         };
         let file = open.view.section.file;
-        let known =
-            open.ahead.pop_front().or_else(|| store.cached(file, place_in(&open.index, next)));
+        let known = open
+            .ahead
+            .pop_front()
+            .or_else(|| store.blocks.cached(file, Place::in_index(&open.index, next)));
         open.block = match known {
             Some(block) => block,
             None => {
@@ -212,13 +214,13 @@ impl<'a> Cursor<'a> {
                     Walk::Backward => (next + 1).saturating_sub(self.read_ahead)..next + 1,
                     _ => next..(next + self.read_ahead).min(open.index.len()),
                 };
-                let places: Vec<_> = wanted.map(|at| place_in(&open.index, at)).collect();
-                let mut blocks = store.fetch(file, &places).await?;
+                let places: Vec<_> = wanted.map(|at| Place::in_index(&open.index, at)).collect();
+                let mut blocks = store.blocks.fetch(file, &places).await?;
                 if walk != Walk::Once {
                     places
                         .iter()
                         .zip(&blocks)
-                        .for_each(|(&place, block)| store.remember(file, place, block));
+                        .for_each(|(&place, block)| store.blocks.remember(file, place, block));
                 }
                 if walk == Walk::Backward {
                     blocks.reverse();
@@ -231,8 +233,4 @@ impl<'a> Cursor<'a> {
         open.position = if walk == Walk::Backward { open.block.len() - 1 } else { 0 };
         Ok(())
     }
-}
-
-fn place_in(index: &Block, position: usize) -> Place {
-    Place::from_index(index.entry(position).value)
 }

@@ -16,10 +16,10 @@ use serde::{Deserialize, Serialize};
 use toji_encoding::key::{self, DatabaseId};
 use toji_encoding::{KeyRange, Timestamp, record, varint};
 
-use crate::block::BlockBuilder;
+use crate::block::{Block, BlockBuilder};
 use crate::{RangeDelete, Version, View, filter};
 
-const BLOCK_BYTES: usize = 16 << 10;
+pub const BLOCK_BYTES: usize = 16 << 10;
 const MAX_MARKS: usize = 32;
 const PLAIN_V1: u8 = 1;
 const LZ4_V1: u8 = 2;
@@ -78,8 +78,8 @@ impl Place {
         self.offset + self.length
     }
 
-    pub fn from_index(value: Option<&[u8]>) -> Self {
-        let mut value = value.unwrap_or_default();
+    pub fn in_index(index: &Block, position: usize) -> Self {
+        let mut value = index.entry(position).value.unwrap_or_default();
         let mut number = || varint::take(&mut value).expect("an index entry holds a place");
         Self { offset: number(), length: number() }
     }

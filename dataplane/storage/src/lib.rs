@@ -13,6 +13,7 @@
 //! Start at [`Store::get`] and [`Scan`]; `file` describes the format.
 
 mod block;
+mod blocks;
 mod compaction;
 mod cursor;
 mod file;
@@ -81,4 +82,10 @@ pub enum Error {
     Damaged { file: FileName, offset: u64, cause: String },
     #[error("the bucket is unavailable: {0}")]
     Unavailable(String),
+}
+
+impl From<object_store::Error> for Error {
+    fn from(error: object_store::Error) -> Self {
+        Self::Unavailable(error.to_string())
+    }
 }

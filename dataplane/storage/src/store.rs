@@ -1,25 +1,24 @@
-//! Table files in the bucket, behind a cache of their blocks.
+//! Table files in the bucket.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use foyer_memory::{Cache, CacheBuilder, S3FifoConfig};
 use futures::{StreamExt, TryStreamExt};
 use object_store::{ObjectStore, ObjectStoreExt};
 use toji_encoding::key::DatabaseId;
 use toji_encoding::{KeyRange, Timestamp};
 use toji_env::Env;
 
-use crate::block::Block;
-use crate::file::{self, FileBuilder, Place};
+use crate::blocks::Blocks;
+use crate::file::{self, FileBuilder};
 use crate::{Error, FileName, Memtable, Origin, RangeDelete, Run, Tree, Version, View, filter};
 
 #[derive(Clone)]
 pub struct Store {
     pub(crate) env: Env,
     bucket: Arc<dyn ObjectStore>,
-    cache: Cache<(FileName, u64), Bytes>,
+    pub(crate) blocks: Arc<Blocks>,
     /// A file ends at the first key after it reaches this size. It is built in memory.
     pub(crate) file_bytes: usize,
 }
@@ -31,13 +30,7 @@ impl Store {
         cache_bytes: usize,
         file_bytes: usize,
     ) -> Self {
-        const OVERHEAD_BYTES: usize = 256;
-        let cache = CacheBuilder::new(cache_bytes)
-            .with_shards(4)
-            .with_eviction_config(S3FifoConfig::default())
-            .with_weighter(|_: &(FileName, u64), block: &Bytes| block.len() + OVERHEAD_BYTES)
-            .build();
-        Self { env, bucket, cache, file_bytes }
+        Self { env, blocks: Arc::new(Blocks::new(bucket.clone(), cache_bytes)), bucket, file_bytes }
     }
 
     /// The newest version of `key` at `at`, of those in `tree` and the one `found` so far.
@@ -59,14 +52,13 @@ impl Store {
                 let deletes = Box::pin(self.range_deletes(view)).await?;
                 found = Version::newest(found, RangeDelete::covering(&deletes, stored_key, at));
             }
-            if !filter::may_hold(&self.block(section.file, section.filter).await?.0, hash) {
+            if !filter::may_hold(&self.blocks.get(section.file, section.filter).await?.0, hash) {
                 continue;
             }
-            let index = self.block(section.file, section.index).await?;
+            let index = self.blocks.get(section.file, section.index).await?;
             let position = index.seek(key, at);
             if position < index.len() {
-                let place = Place::from_index(index.entry(position).value);
-                let block = self.block(section.file, place).await?;
+                let block = self.blocks.data(section.file, &index, position).await?;
                 let entry = block.entry(block.seek(key, at));
                 if entry.key == key {
                     found = Version::newest(found, Some(block.version(&entry)));
@@ -78,7 +70,7 @@ impl Store {
 
     pub(crate) async fn range_deletes(&self, view: &View) -> Result<Vec<RangeDelete>, Error> {
         let Some(place) = view.section.range_deletes else { return Ok(Vec::new()) };
-        let block = self.block(view.section.file, place).await?;
+        let block = self.blocks.get(view.section.file, place).await?;
         let entries = (0..block.len()).map(|position| block.entry(position));
         let deletes = entries.filter(|entry| entry.timestamp <= view.ceiling).filter_map(|entry| {
             let end = view.database.key(entry.value.unwrap_or_default());
@@ -86,44 +78,6 @@ impl Store {
             RangeDelete { range, timestamp: entry.timestamp }.clip(&view.range)
         });
         Ok(deletes.collect())
-    }
-
-    pub(crate) fn cached(&self, file: FileName, place: Place) -> Option<Block> {
-        self.cache.get(&(file, place.offset)).map(|entry| Block(entry.value().clone()))
-    }
-
-    pub(crate) fn remember(&self, file: FileName, place: Place, block: &Block) {
-        self.cache.insert((file, place.offset), block.0.clone());
-    }
-
-    pub(crate) async fn block(&self, file: FileName, place: Place) -> Result<Block, Error> {
-        if let Some(block) = self.cached(file, place) {
-            return Ok(block);
-        }
-        let block = Box::pin(self.fetch(file, &[place])).await?.remove(0);
-        self.remember(file, place, &block);
-        Ok(block)
-    }
-
-    /// Reads blocks that follow one another in a file, with one request.
-    pub(crate) async fn fetch(
-        &self,
-        file: FileName,
-        places: &[Place],
-    ) -> Result<Vec<Block>, Error> {
-        let start = places[0].offset;
-        let range = start..places[places.len() - 1].end();
-        let bytes =
-            self.bucket.get_range(&file.path(), range).await.map_err(|error| match error {
-                object_store::Error::NotFound { .. } => Error::Missing(file),
-                error => unavailable(error),
-            })?;
-        let load = |place: &Place| {
-            let stored = bytes.get((place.offset - start) as usize..(place.end() - start) as usize);
-            let damaged = |cause| Error::Damaged { file, offset: place.offset, cause };
-            file::load(stored.unwrap_or_default()).map(Block).map_err(damaged)
-        };
-        places.iter().map(load).collect()
     }
 
     /// Writes a whole memtable to new files.
@@ -162,14 +116,14 @@ impl Store {
     pub(crate) async fn upload(&self, file: FileBuilder, end: &Bytes) -> Result<Vec<View>, Error> {
         let (name, contents, views) = file.finish(end);
         if !views.is_empty() {
-            self.bucket.put(&name.path(), contents.into()).await.map_err(unavailable)?;
+            self.bucket.put(&name.path(), contents.into()).await?;
         }
         Ok(views)
     }
 
     /// The table files in the bucket. Objects that Toji did not name are left out.
     pub async fn list(&self) -> Result<BTreeSet<FileName>, Error> {
-        let objects = self.bucket.list(Some(&file::FOLDER.into())).map_err(unavailable);
+        let objects = self.bucket.list(Some(&file::FOLDER.into())).map_err(Error::from);
         objects
             .try_filter_map(async |object| Ok(FileName::parse(&object.location)))
             .try_collect()
@@ -182,13 +136,9 @@ impl Store {
         while let Some(result) = results.next().await {
             match result {
                 Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
-                Err(error) => return Err(unavailable(error)),
+                Err(error) => return Err(error.into()),
             }
         }
         Ok(())
     }
-}
-
-fn unavailable(error: object_store::Error) -> Error {
-    Error::Unavailable(error.to_string())
 }

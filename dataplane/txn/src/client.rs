@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::StreamExt;
+use futures::future::BoxFuture;
 use futures::future::try_join_all;
 use futures::stream::FuturesUnordered;
 use parking_lot::{Mutex, RwLock};
@@ -237,25 +238,27 @@ impl Client {
     }
 
     /// Keeps open transactions' locks alive, and tells nodes how transactions ended. It never returns.
-    pub async fn run(&self) {
-        let mut finishes = self.0.finishes_to_send.lock().await;
-        let (mut finishing, mut keeping) = (FuturesUnordered::new(), FuturesUnordered::new());
-        let mut ticks = tokio::time::interval(KEEP_ALIVE_EVERY);
-        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        loop {
-            tokio::select! {
-                // A node that never hears of the end finds it out for itself.
-                Some((node, finish)) = finishes.recv() => {
-                    finishing.push(async move { patiently!(self, self.call(node, &finish).await).ok() });
+    pub fn run(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            let mut finishes = self.0.finishes_to_send.lock().await;
+            let (mut finishing, mut keeping) = (FuturesUnordered::new(), FuturesUnordered::new());
+            let mut ticks = tokio::time::interval(KEEP_ALIVE_EVERY);
+            ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+            loop {
+                tokio::select! {
+                    // A node that never hears of the end finds it out for itself.
+                    Some((node, finish)) = finishes.recv() => {
+                        finishing.push(async move { patiently!(self, self.call(node, &finish).await).ok() });
+                    }
+                    _ = ticks.tick() => {
+                        let calls = self.open_by_node().into_iter();
+                        keeping.extend(calls.map(|(node, txns)| async move { self.call(node, &KeepAlive(txns)).await }));
+                    }
+                    Some(_) = finishing.next() => {}
+                    Some(_) = keeping.next() => {}
                 }
-                _ = ticks.tick() => {
-                    let calls = self.open_by_node().into_iter();
-                    keeping.extend(calls.map(|(node, txns)| async move { self.call(node, &KeepAlive(txns)).await }));
-                }
-                Some(_) = finishing.next() => {}
-                Some(_) = keeping.next() => {}
             }
-        }
+        })
     }
 
     fn open_by_node(&self) -> BTreeMap<LogId, Vec<TxnId>> {

@@ -142,10 +142,12 @@ where
                 return Err(status);
             }
             Ok(Err(status)) => {
+                // When every pod restarts, the oracle has only a wrong wall clock to go by.
+                let is_too_old = status.message().contains("no longer kept");
                 // A broken connection's error has a source. One that the server sent has none.
                 let is_broken = std::error::Error::source(&status).is_some();
                 assert!(
-                    is_broken || matches!(status.code(), Code::Unavailable | Code::Unknown),
+                    is_too_old || is_broken || matches!(status.code(), Code::Unavailable | Code::Unknown),
                     "{status}"
                 );
                 last = status;

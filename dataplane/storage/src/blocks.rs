@@ -1,0 +1,126 @@
+//! Blocks from the bucket, through a cache.
+//!
+//! A request to the bucket costs as much as a hundred cached reads, whatever its size. So a miss
+//! brings in a whole *stretch* of neighbouring blocks while the cache has room, or when that
+//! stretch has missed lately, as those of a new hot file do. Other misses fetch one block, so data
+//! that is much larger than the cache does not churn it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foyer_memory::{Cache, CacheBuilder, S3FifoConfig};
+use object_store::{ObjectStore, ObjectStoreExt};
+use parking_lot::Mutex;
+
+use crate::block::Block;
+use crate::file::{self, BLOCK_BYTES, Place};
+use crate::{Error, FileName};
+
+const STRETCH_BLOCKS: usize = 64;
+/// Rows can be large, and then a stretch is too.
+const MAX_STRETCH_BYTES: u64 = 2 * (STRETCH_BLOCKS * BLOCK_BYTES) as u64;
+const ENTRY_OVERHEAD_BYTES: usize = 256;
+const MAX_FETCHES: usize = 256;
+
+/// A block, or the stretch that it begins.
+type Key = (FileName, u64);
+
+pub struct Blocks {
+    bucket: Arc<dyn ObjectStore>,
+    cache: Cache<Key, Bytes>,
+    recent_misses: Mutex<VecDeque<Key>>,
+    /// Readers that miss the same key take turns, so only the first asks the bucket.
+    turns: Vec<tokio::sync::Mutex<()>>,
+}
+
+impl Blocks {
+    pub fn new(bucket: Arc<dyn ObjectStore>, cache_bytes: usize) -> Self {
+        let cache = CacheBuilder::new(cache_bytes)
+            .with_shards(4)
+            .with_eviction_config(S3FifoConfig::default())
+            .with_weighter(|_: &Key, block: &Bytes| block.len() + ENTRY_OVERHEAD_BYTES)
+            .build();
+        let turns = (0..MAX_FETCHES).map(|_| Default::default()).collect();
+        Self { bucket, cache, recent_misses: Mutex::default(), turns }
+    }
+
+    pub fn cached(&self, file: FileName, place: Place) -> Option<Block> {
+        self.cache.get(&(file, place.offset)).map(|entry| Block(entry.value().clone()))
+    }
+
+    pub fn remember(&self, file: FileName, place: Place, block: &Block) {
+        self.cache.insert((file, place.offset), block.0.clone());
+    }
+
+    /// An index, a filter or a list of range deletes.
+    pub async fn get(&self, file: FileName, place: Place) -> Result<Block, Error> {
+        match self.cached(file, place) {
+            Some(block) => Ok(block),
+            None => Box::pin(self.miss(file, place, vec![place])).await,
+        }
+    }
+
+    /// The data block at a position in its index.
+    pub async fn data(
+        &self,
+        file: FileName,
+        index: &Block,
+        position: usize,
+    ) -> Result<Block, Error> {
+        let place = Place::in_index(index, position);
+        if let Some(block) = self.cached(file, place) {
+            return Ok(block);
+        }
+        let first = position - position % STRETCH_BLOCKS;
+        let stretch =
+            (first..index.len().min(first + STRETCH_BLOCKS)).map(|at| Place::in_index(index, at));
+        Box::pin(self.miss(file, place, stretch.collect())).await
+    }
+
+    async fn miss(
+        &self,
+        file: FileName,
+        wanted: Place,
+        mut stretch: Vec<Place>,
+    ) -> Result<Block, Error> {
+        let key = (file, stretch[0].offset);
+        let _turn = self.turns[self.cache.hash(&key) as usize % MAX_FETCHES].lock().await;
+        if let Some(block) = self.cached(file, wanted) {
+            return Ok(block);
+        }
+        let bytes: u64 = stretch.iter().map(|place| place.length).sum();
+        if stretch.len() > 1 && (bytes > MAX_STRETCH_BYTES || !self.deserves_stretch(key)) {
+            stretch = vec![wanted];
+        }
+        let mut blocks = self.fetch(file, &stretch).await?;
+        stretch.iter().zip(&blocks).for_each(|(&place, block)| self.remember(file, place, block));
+        Ok(blocks.swap_remove(stretch.partition_point(|place| place.offset < wanted.offset)))
+    }
+
+    fn deserves_stretch(&self, key: Key) -> bool {
+        let mut misses = self.recent_misses.lock();
+        let has_missed = misses.contains(&key);
+        misses.push_front(key);
+        // A thirty-second of the stretches that fit, so that chance repeats cost little.
+        misses.truncate(self.cache.capacity() / (32 * STRETCH_BLOCKS * BLOCK_BYTES));
+        has_missed || self.cache.usage() < self.cache.capacity() / 4 * 3
+    }
+
+    /// Reads blocks that follow one another in a file, with one request.
+    pub async fn fetch(&self, file: FileName, places: &[Place]) -> Result<Vec<Block>, Error> {
+        let start = places[0].offset;
+        let range = start..places[places.len() - 1].end();
+        let bytes =
+            self.bucket.get_range(&file.path(), range).await.map_err(|error| match error {
+                object_store::Error::NotFound { .. } => Error::Missing(file),
+                error => error.into(),
+            })?;
+        let load = |place: &Place| {
+            let stored = bytes.get((place.offset - start) as usize..(place.end() - start) as usize);
+            let damaged = |cause| Error::Damaged { file, offset: place.offset, cause };
+            file::load(stored.unwrap_or_default()).map(Block).map_err(damaged)
+        };
+        places.iter().map(load).collect()
+    }
+}
