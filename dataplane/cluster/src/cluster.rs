@@ -106,7 +106,7 @@ impl Cluster {
             }
         });
         let echo = Arc::new(Echo::new(peers, node.config().addresses.clone()));
-let equipment = Equipment { env: env.clone(), settings, store, claims, claim, echo };
+        let equipment = Equipment { env: env.clone(), settings, store, claims, claim, echo };
         let cluster = Arc::new(Self { node, equipment, head: RwLock::new(None), stamps, maps });
         if is_first {
             cluster.answer_peers(peers);
@@ -155,7 +155,10 @@ let equipment = Equipment { env: env.clone(), settings, store, claims, claim, ec
                         self.equipment.clone(),
                         leader.clone(),
                         client.clone(),
-                        config.addresses.clone()).await {
+                        config.addresses.clone(),
+                    )
+                    .await
+                    {
                         Ok(head) => Arc::new(head),
                         Err(error) => return io::Error::other(error),
                     };

@@ -49,7 +49,15 @@ impl Echo {
 
     async fn exchange(&self, told: Option<Timestamp>) -> Option<Timestamp> {
         let call = |address: &Arc<str>| {
-            timeout(CALL_LIMIT, self.peers.call::<_, Option<Timestamp>>(address, Lane::Urgent, Service::Echo, &told))
+            timeout(
+                CALL_LIMIT,
+                self.peers.call::<_, Option<Timestamp>>(
+                    address,
+                    Lane::Urgent,
+                    Service::Echo,
+                    &told,
+                ),
+            )
         };
         let answers = join_all(self.addresses.iter().map(call)).await;
         answers.into_iter().filter_map(|answer| answer.ok()?.ok()?).max()

@@ -87,7 +87,8 @@ impl Head {
         addresses: Arc<[Arc<str>]>,
     ) -> Result<Self, toji_encoding::Error> {
         let recalled = equipment.echo.recall().await;
-let issuer = Issuer::new(equipment.env.clone(), leader.clone(), recalled, addresses.len() == 1)?;
+        let issuer =
+            Issuer::new(equipment.env.clone(), leader.clone(), recalled, addresses.len() == 1)?;
         let directory = leader
             .register(REGISTER)
             .map_or(Ok(Directory::new(addresses)), |bytes| record::decode(&bytes))?;

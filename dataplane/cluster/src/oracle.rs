@@ -49,7 +49,12 @@ pub struct Issuer {
 }
 
 impl Issuer {
-    pub fn new(env: Env, leader: Arc<Leader>, recalled: Option<Timestamp>, is_alone: bool) -> Result<Self, toji_encoding::Error> {
+    pub fn new(
+        env: Env,
+        leader: Arc<Leader>,
+        recalled: Option<Timestamp>,
+        is_alone: bool,
+    ) -> Result<Self, toji_encoding::Error> {
         let ceiling =
             leader.register(REGISTER).map_or(Ok(Timestamp(0)), |bytes| record::decode(&bytes))?;
         let start = Timestamp(ceiling.0 + 1).max(recalled.unwrap_or_else(|| env.wall_clock()));

@@ -3,21 +3,32 @@
 //! Postcard is positional. Adding an enum variant at the end keeps old bytes readable;
 //! any other change to a stored type needs a new version.
 
-use serde::{Serialize, de::DeserializeOwned};
+use std::cell::RefCell;
+
+use bytes::Bytes;
+use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 
 use crate::Error;
 
 const VERSION: u8 = 1;
 
+thread_local! {
+    /// What [`decode_sharing`] is decoding.
+    static SOURCE: RefCell<Bytes> = const { RefCell::new(Bytes::new()) };
+}
+
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
-    let mut out = Vec::with_capacity(128);
+    let mut out = Vec::new();
     append(&mut out, value);
     out
 }
 
 pub fn append<T: Serialize + ?Sized>(out: &mut Vec<u8>, value: &T) {
+    const INFALLIBLE: &str = "plain data always encodes";
+    // Measuring first costs less than growing a buffer full of rows.
+    out.reserve_exact(1 + postcard::experimental::serialized_size(value).expect(INFALLIBLE));
     out.push(VERSION);
-    postcard::to_io(value, out).expect("plain data always encodes");
+    postcard::to_io(value, out).expect(INFALLIBLE);
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
@@ -28,4 +39,21 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
         Some((&version, _)) => Err(Error::UnknownVersion(version)),
         None => Err(Error::Malformed("record")),
     }
+}
+
+/// Like [`decode`], but fields marked with [`shared`] keep `bytes` alive instead of copying it.
+pub fn decode_sharing<T: DeserializeOwned>(bytes: &Bytes) -> Result<T, Error> {
+    SOURCE.set(bytes.clone());
+    let value = decode(bytes);
+    SOURCE.take();
+    value
+}
+
+/// For `#[serde(deserialize_with)]`.
+pub fn shared<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Bytes, D::Error> {
+    let field = <&[u8]>::deserialize(deserializer)?;
+    Ok(SOURCE.with_borrow(|source| match source.is_empty() {
+        true => Bytes::copy_from_slice(field),
+        false => source.slice_ref(field),
+    }))
 }

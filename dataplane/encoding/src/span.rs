@@ -50,7 +50,7 @@ impl KeyRange {
 /// One key, without the rows interleaved in it, or a range.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Span {
-    Key(Bytes),
+    Key(#[serde(deserialize_with = "crate::record::shared")] Bytes),
     Range(KeyRange),
 }
 

@@ -5,6 +5,7 @@
 //! adds one on turmoil. Monotonic time is Tokio's in both, so `tokio::time` may be used directly.
 //! [`peers`] carries calls between pods over the network.
 
+mod connection;
 mod disk;
 mod network;
 pub mod peers;
@@ -15,8 +16,9 @@ pub mod simulated;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use connection::Connection;
 pub use disk::{AppendFile, Disk};
-pub use network::{Connection, Listener, Network};
+pub use network::{Listener, Network};
 use parking_lot::Mutex;
 use rand::rngs::SmallRng;
 use rand::{RngCore, SeedableRng};

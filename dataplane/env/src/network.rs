@@ -1,16 +1,14 @@
 use std::io;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tonic::transport::server::Connected;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::{Channel, Endpoint, Uri};
+use tower::util::BoxCloneService;
 
-use crate::Env;
+use crate::{Connection, Env};
 
 /// Addresses are `host:port`.
 #[async_trait]
@@ -25,57 +23,6 @@ pub struct Listener {
     pub connections: BoxStream<'static, io::Result<Connection>>,
 }
 
-pub trait Socket: AsyncRead + AsyncWrite + Send {}
-impl<T: AsyncRead + AsyncWrite + Send> Socket for T {}
-
-pub struct Connection(Pin<Box<dyn Socket>>);
-
-impl Connection {
-    pub(crate) fn new(socket: impl Socket + 'static) -> Self {
-        Self(Box::pin(socket))
-    }
-}
-
-impl Connected for Connection {
-    type ConnectInfo = ();
-
-    fn connect_info(&self) {}
-}
-
-impl AsyncRead for Connection {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut std::task::Context<'_>,
-        buffer: &mut tokio::io::ReadBuf<'_>,
-    ) -> std::task::Poll<io::Result<()>> {
-        self.0.as_mut().poll_read(context, buffer)
-    }
-}
-
-impl AsyncWrite for Connection {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut std::task::Context<'_>,
-        bytes: &[u8],
-    ) -> std::task::Poll<io::Result<usize>> {
-        self.0.as_mut().poll_write(context, bytes)
-    }
-
-    fn poll_flush(
-        mut self: Pin<&mut Self>,
-        context: &mut std::task::Context<'_>,
-    ) -> std::task::Poll<io::Result<()>> {
-        self.0.as_mut().poll_flush(context)
-    }
-
-    fn poll_shutdown(
-        mut self: Pin<&mut Self>,
-        context: &mut std::task::Context<'_>,
-    ) -> std::task::Poll<io::Result<()>> {
-        self.0.as_mut().poll_shutdown(context)
-    }
-}
-
 impl Env {
     /// A gRPC channel that connects on first use, and notices within seconds a peer that vanished.
     pub fn channel(&self, address: &str) -> io::Result<Channel> {
@@ -88,10 +35,15 @@ impl Env {
             .initial_stream_window_size(WINDOW_BYTES)
             .initial_connection_window_size(WINDOW_BYTES)
             .max_frame_size(1 << 20);
+        Ok(endpoint.connect_with_connector_lazy(self.connector(address)))
+    }
+
+    /// Makes a gRPC endpoint's connections.
+    pub fn connector(&self, address: &str) -> BoxCloneService<Uri, TokioIo<Connection>, io::Error> {
         let (network, address) = (self.network().clone(), Arc::<str>::from(address));
-        Ok(endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
+        BoxCloneService::new(tower::service_fn(move |_| {
             let (network, address) = (network.clone(), address.clone());
             async move { network.connect(&address).await.map(TokioIo::new) }
-        })))
+        }))
     }
 }

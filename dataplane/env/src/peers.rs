@@ -40,6 +40,7 @@ pub enum Service {
     Rows = 6,
     Report = 7,
     Warm = 8,
+    Echo = 9,
 }
 
 /// Heartbeats and timestamps have a connection of their own, so that rows never delay them.

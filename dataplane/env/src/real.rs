@@ -55,7 +55,7 @@ impl Network for Tcp {
 
 fn connection(socket: TcpStream) -> io::Result<Connection> {
     socket.set_nodelay(true)?;
-    Ok(Connection::new(socket))
+    Ok(Connection::new(socket.into_split()))
 }
 
 /// A folder that this process has to itself.

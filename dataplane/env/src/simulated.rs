@@ -37,13 +37,16 @@ impl Network for Turmoil {
     async fn listen(&self, address: &str) -> io::Result<Listener> {
         let listener = TcpListener::bind(address).await?;
         let connections = futures::stream::unfold(listener, |listener| async {
-            Some((listener.accept().await.map(|(socket, _)| Connection::new(socket)), listener))
+            Some((
+                listener.accept().await.map(|(socket, _)| Connection::new(socket.into_split())),
+                listener,
+            ))
         });
         Ok(Listener { address: address.to_owned(), connections: connections.boxed() })
     }
 
     async fn connect(&self, address: &str) -> io::Result<Connection> {
-        Ok(Connection::new(TcpStream::connect(address).await?))
+        Ok(Connection::new(TcpStream::connect(address).await?.into_split()))
     }
 }
 

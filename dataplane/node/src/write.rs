@@ -1,6 +1,6 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use toji_encoding::{CellSet, KeyRange, Span, Timestamp, key, row};
+use toji_encoding::{CellSet, KeyRange, Span, Timestamp, key, record, row};
 use toji_storage::{Memtable, RangeDelete, Version};
 
 use crate::locks::{Claim, Mode};
@@ -10,6 +10,7 @@ use crate::locks::{Claim, Mode};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Write {
     /// A stored key: its database's id, then its parts.
+    #[serde(deserialize_with = "record::shared")]
     pub key: Bytes,
     pub change: Change,
     /// Checked by the leader under the write's lock, which spares the writer a read.
@@ -20,7 +21,7 @@ pub struct Write {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Change {
     /// The whole row, with no cleared cells.
-    Put(Bytes),
+    Put(#[serde(deserialize_with = "record::shared")] Bytes),
     /// A patch, merged into the row, or into an empty one if there is none.
     Merge(Bytes),
     Delete,
@@ -112,7 +113,7 @@ impl Placed {
         };
         let key = if write.slots.in_key.is_empty() { write.key } else { write.key_at(timestamp) };
         if span.contains(&key) {
-            memtable.insert(key, Version { timestamp, value });
+            memtable.insert(&key, Version { timestamp, value });
         }
     }
 }

@@ -18,7 +18,7 @@ const SNAPSHOT_FILE: &str = "snapshot";
 
 /// Replicated state. Both calls must be deterministic, and neither waits for anything.
 pub trait Machine: Send + Sync + 'static {
-    fn apply(&self, index: u64, command: &[u8]) -> Result<Applied, toji_encoding::Error>;
+    fn apply(&self, index: u64, command: &Bytes) -> Result<Applied, toji_encoding::Error>;
     fn restore(&self, snapshot: &[u8]) -> Result<(), toji_encoding::Error>;
 }
 

@@ -28,6 +28,10 @@ use crate::{Config, Error, http};
 
 /// How long a stopping pod waits for its calls to finish.
 const DRAIN_LIMIT: Duration = Duration::from_secs(10);
+/// A Service balances connections and not calls, so clients are asked to connect anew, at between
+/// this age and twice it. That is how they come to use new pods. Their calls are left to finish.
+const CONNECTION_AGE: Duration = Duration::from_secs(20);
+const LONGEST_CALL: Duration = Duration::from_secs(24 * 3600);
 const WINDOW_BYTES: u32 = 4 << 20;
 
 pub struct Pod {
@@ -152,6 +156,14 @@ impl Pod {
         };
         let (drain, draining) = oneshot::channel::<()>();
         let (readiness, routes) = (self.shared.readiness.clone(), engine.api.grpc_routes());
+        let mut server = grpc_server();
+        if self.shared.config.membership.is_some() {
+            let jitter =
+                Duration::from_millis(self.env.random() % CONNECTION_AGE.as_millis() as u64);
+            server = server
+                .max_connection_age(CONNECTION_AGE + jitter)
+                .max_connection_age_grace(LONGEST_CALL);
+        }
         let mut api = JoinSet::new();
         api.spawn(async move {
             let mut draining = draining.map(drop);
@@ -159,7 +171,7 @@ impl Pod {
                 () = readiness.wait() => {}
                 () = &mut draining => return,
             }
-            grpc_server()
+            server
                 .serve_with_incoming_shutdown(routes.prepare(), public.connections, draining)
                 .await
                 .ok();

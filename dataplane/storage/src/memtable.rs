@@ -11,13 +11,15 @@ use crate::{RangeDelete, Version};
 /// What the tree and the allocator spend on a version, beside its bytes.
 const OVERHEAD_BYTES: usize = 160;
 
+/// Most keys lie within the tree's own nodes, so a search misses the processor's cache less often.
+type Key = SmallVec<[u8; 32]>;
 /// A key's versions, oldest first.
 type Versions = SmallVec<[Version; 1]>;
 
 /// The versions that are not in a file yet. Only the log writes to it, so it has no lock of its own.
 #[derive(Debug, Clone, Default)]
 pub struct Memtable {
-    rows: BTreeMap<Bytes, Versions>,
+    rows: BTreeMap<Key, Versions>,
     range_deletes: Vec<RangeDelete>,
     bytes: usize,
 }
@@ -27,9 +29,9 @@ impl Memtable {
         self.bytes
     }
 
-    pub fn insert(&mut self, key: Bytes, version: Version) {
-        self.bytes += size(&key, &version);
-        let versions = self.rows.entry(key).or_default();
+    pub fn insert(&mut self, key: &[u8], version: Version) {
+        self.bytes += size(key, &version);
+        let versions = self.rows.entry(Key::from_slice(key)).or_default();
         match versions.binary_search_by_key(&version.timestamp, |own| own.timestamp) {
             Ok(same) => versions[same] = version,
             Err(place) => versions.insert(place, version),
@@ -63,14 +65,16 @@ impl Memtable {
     /// Adds all that `other` holds within `range`.
     pub fn absorb(&mut self, other: &Self, range: &KeyRange) {
         for (key, versions) in other.range(range) {
-            versions.iter().for_each(|version| self.insert(key.clone(), version.clone()));
+            versions.iter().for_each(|version| self.insert(key, version.clone()));
         }
         other.range_deletes.iter().filter_map(|d| d.clip(range)).for_each(|d| self.delete_range(d));
     }
 
     /// Drops all within `range`. The size stays, since the log still holds those writes.
     pub fn forget(&mut self, range: &KeyRange) {
-        self.rows.extract_if(range.start.clone()..range.end.clone(), |_, _| true).for_each(drop);
+        self.rows
+            .extract_if(Key::from_slice(&range.start)..Key::from_slice(&range.end), |_, _| true)
+            .for_each(drop);
         let outside = |RangeDelete { range: own, timestamp }| {
             own.without(range).map(move |range| RangeDelete { range, timestamp })
         };
@@ -80,7 +84,7 @@ impl Memtable {
     pub(crate) fn range(
         &self,
         range: &KeyRange,
-    ) -> impl DoubleEndedIterator<Item = (&Bytes, &Versions)> + use<'_> {
+    ) -> impl DoubleEndedIterator<Item = (&Key, &Versions)> + use<'_> {
         self.rows.range::<[u8], _>((Bound::Included(&*range.start), Bound::Excluded(&*range.end)))
     }
 
@@ -100,7 +104,8 @@ pub fn visible(versions: &[Version], at: Timestamp) -> Option<&Version> {
 /// A move sends the part of a memtable that it takes along.
 impl Serialize for Memtable {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let rows: Vec<_> = self.rows.iter().map(|(key, versions)| (key, &versions[..])).collect();
+        let rows: Vec<_> =
+            self.rows.iter().map(|(key, versions)| (&key[..], &versions[..])).collect();
         (rows, &self.range_deletes).serialize(serializer)
     }
 }
@@ -110,7 +115,7 @@ impl<'de> Deserialize<'de> for Memtable {
         let (rows, deletes) = <(Vec<(Bytes, Vec<Version>)>, Vec<_>)>::deserialize(deserializer)?;
         let mut memtable = Self::default();
         for (key, versions) in rows {
-            versions.into_iter().for_each(|version| memtable.insert(key.clone(), version));
+            versions.into_iter().for_each(|version| memtable.insert(&key, version));
         }
         deletes.into_iter().for_each(|delete| memtable.delete_range(delete));
         Ok(memtable)

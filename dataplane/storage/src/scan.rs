@@ -62,7 +62,7 @@ impl<'a> Scan<'a> {
             seen += 1;
             if let Some(version) = visible(versions, self.at).filter(|_| self.wants(key)) {
                 live += usize::from(version.value.is_some());
-                self.recent.push((key.clone(), version.clone()));
+                self.recent.push((Bytes::copy_from_slice(key), version.clone()));
             }
         }
         self.deletes.extend(memtable.range_deletes().iter().filter_map(|d| d.clip(&self.range)));
@@ -134,10 +134,10 @@ impl<'a> Scan<'a> {
     }
 
     /// The part of the range that the scan passes before it meets `key`.
-    fn before(&self, key: &Bytes) -> KeyRange {
+    fn before(&self, key: &[u8]) -> KeyRange {
         match self.reverse {
             true => KeyRange::new(key::successor(key), self.range.end.clone()),
-            false => KeyRange::new(self.range.start.clone(), key.clone()),
+            false => KeyRange::new(self.range.start.clone(), key.to_vec()),
         }
     }
 }

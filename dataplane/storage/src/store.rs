@@ -90,7 +90,7 @@ impl Store {
             let build = move || {
                 for (key, versions) in memtable.range(&range) {
                     if file.bytes() >= file_bytes {
-                        return (file, key.clone());
+                        return (file, Bytes::copy_from_slice(key));
                     }
                     file.add(key, versions.iter().rev());
                 }

@@ -95,7 +95,7 @@ async fn reads_agree_with_a_model() {
                     Some(value) => state.insert(key.clone(), value.clone()),
                     None => state.remove(&key),
                 };
-                split.memtable.insert(key, Version { timestamp, value });
+                split.memtable.insert(&key, Version { timestamp, value });
             }
             states.push(state);
 
@@ -149,10 +149,9 @@ async fn compaction_drops_what_no_read_can_see() {
     let mut split = Split::new(Arc::new(InMemory::new()));
     let key = random_key(&mut SmallRng::seed_from_u64(0), 2);
     for (now, value) in [(1, Some("a")), (2, Some("b")), (3, Some("c")), (4, None)] {
-        split.memtable.insert(
-            key.clone(),
-            Version { timestamp: Timestamp(now), value: value.map(Bytes::from) },
-        );
+        split
+            .memtable
+            .insert(&key, Version { timestamp: Timestamp(now), value: value.map(Bytes::from) });
         split.flush().await;
     }
     let compaction = Compaction::choose(&split.tree).unwrap();
@@ -166,9 +165,7 @@ async fn damage_is_named_and_never_served() {
     let bucket = Arc::new(InMemory::new());
     let mut split = Split::new(bucket.clone());
     let key = random_key(&mut SmallRng::seed_from_u64(0), 2);
-    split
-        .memtable
-        .insert(key.clone(), Version { timestamp: Timestamp(1), value: Some("row".into()) });
+    split.memtable.insert(&key, Version { timestamp: Timestamp(1), value: Some("row".into()) });
     split.flush().await;
 
     let file = split.store.list().await.unwrap().pop_first().unwrap();
@@ -194,7 +191,7 @@ async fn a_tree_is_halved_between_root_rows() {
             key::put_tag(&mut key, tag);
             key::put(&mut key, &Part::Int(part), Direction::Ascending);
         }
-        split.memtable.insert(key.into(), Version { timestamp: Timestamp(1), value });
+        split.memtable.insert(&key, Version { timestamp: Timestamp(1), value });
     }
     split.flush().await;
     let middle = split.tree.middle().unwrap();

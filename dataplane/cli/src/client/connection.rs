@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use toji_env::Env;
 use tokio::time::{sleep, timeout};
 use tonic::{
     Code, Request, Status,
@@ -24,7 +25,7 @@ pub async fn connect(address: &str) -> Result<Channel> {
         .connect_timeout(SILENCE)
         .http2_keep_alive_interval(SILENCE)
         .keep_alive_timeout(SILENCE)
-        .connect()
+        .connect_with_connector(Env::real().connector(address))
         .await
         .with_context(|| format!("cannot connect to {address}"))
 }

@@ -140,8 +140,8 @@ impl State {
             Command::Commit { name, outcome, writes } => {
                 let Outcome { timestamp, .. } = outcome;
                 writes.into_iter().for_each(|write| write.apply(timestamp, &mut self.active));
-                let value = Some(Bytes::copy_from_slice(&record::encode(&outcome)));
-                self.active.insert(name.key(), Version { timestamp, value });
+                let value = Some(record::encode(&outcome).into());
+                self.active.insert(&name.key(), Version { timestamp, value });
             }
             Command::Prepare(txn, _) if self.is_forbidden(&txn) => return false,
             Command::Prepare(txn, prepared) => {
@@ -219,8 +219,9 @@ impl State {
 pub struct Shared(pub RwLock<State>);
 
 impl Machine for Shared {
-    fn apply(&self, index: u64, entry: &[u8]) -> Result<Applied, toji_encoding::Error> {
-        let commands: Vec<Command> = record::decode(entry)?;
+    fn apply(&self, index: u64, entry: &Bytes) -> Result<Applied, toji_encoding::Error> {
+        // The log and the memtable let go of an entry at the same flush, so one copy serves both.
+        let commands: Vec<Command> = record::decode_sharing(entry)?;
         let mut state = self.0.write();
         state.index = index;
         state.log_bytes_since_seal += entry.len() + ENTRY_OVERHEAD_BYTES;

@@ -147,7 +147,9 @@ where
                 // A broken connection's error has a source. One that the server sent has none.
                 let is_broken = std::error::Error::source(&status).is_some();
                 assert!(
-                    is_too_old || is_broken || matches!(status.code(), Code::Unavailable | Code::Unknown),
+                    is_too_old
+                        || is_broken
+                        || matches!(status.code(), Code::Unavailable | Code::Unknown),
                     "{status}"
                 );
                 last = status;
