@@ -1,6 +1,6 @@
 //! Calls of functions and operators, and the choice among their signatures.
 
-use toji_schema::{Error, Result, Type, Value};
+use toji_schema::{Code, Error, Result, Type, Value};
 
 use super::{
     Analyzer,
@@ -18,7 +18,8 @@ use crate::{
 };
 
 /// Spanner's functions that belong to features which are not built, by the starts of their names.
-const REFUSED: [(&str, &str); 4] = [
+const REFUSED: [(&str, &str); 5] = [
+    ("SESSION_USER", "principals in SQL"),
     ("ML. AI.", "ML"),
     ("SEARCH SCORE SNIPPET TOKEN DEBUG_TOKENLIST", "full-text search"),
     ("APPROX_", "vector indexes"),
@@ -27,6 +28,11 @@ const REFUSED: [(&str, &str); 4] = [
         "graph queries",
     ),
 ];
+
+/// Common GoogleSQL functions that Spanner lacks. It tells them from names that it does not know.
+const NOT_IN_SPANNER: &str = "ASCII CBRT CHR CORR COVAR_POP COVAR_SAMP GENERATE_TIMESTAMP_ARRAY \
+    IFERROR INITCAP ISERROR JSON_EXTRACT JSON_EXTRACT_ARRAY JSON_EXTRACT_SCALAR LAST_DAY LEFT RAND \
+    RANGE_BUCKET REGEXP_INSTR RIGHT STDDEV_POP TRANSLATE UNICODE VAR_POP";
 
 const MAX_AGGREGATES: usize = 1000;
 
@@ -171,6 +177,9 @@ impl Analyzer<'_> {
                 at,
                 "PENDING_COMMIT_TIMESTAMP() can only be the whole value of a TIMESTAMP column in DML",
             ),
+            None if NOT_IN_SPANNER.split(' ').any(|known| known == name) => {
+                Err(self.place(at, Error::new(Code::Unimplemented, format!("Unsupported built-in function: {name}"))))
+            }
             None if let Some((_, feature)) = REFUSED.iter().find(is_refused) => {
                 Err(self.place(at, Error::unimplemented(format!("{feature}, which {name} is for"))))
             }

@@ -93,8 +93,9 @@ impl State {
         if call.body.collects {
             held.grow(args.iter().map(Value::size).sum())?;
         }
+        let before = self.accumulator.bytes();
         self.accumulator.add(args);
-        Ok(())
+        held.grow(self.accumulator.bytes().saturating_sub(before))
     }
 
     fn finish(mut self, call: &AggregateCall) -> Result<Value> {

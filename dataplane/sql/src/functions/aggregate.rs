@@ -15,6 +15,12 @@ use super::{
 /// An aggregate's state in one group. Errors wait for the end, where a sum may be back in range.
 pub trait Accumulator: Send {
     fn add(&mut self, args: &[Value]);
+
+    /// The memory of a state that grows, though it keeps no argument.
+    fn bytes(&self) -> usize {
+        0
+    }
+
     fn finish(self: Box<Self>) -> Result<Value>;
 }
 

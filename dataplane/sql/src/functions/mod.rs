@@ -20,6 +20,7 @@ mod reference;
 mod regexp;
 mod restriction;
 mod signature;
+mod sketch;
 mod string;
 mod time;
 
@@ -115,6 +116,7 @@ static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
         comparison::declare,
         arithmetic::declare,
         aggregate::declare,
+        sketch::declare,
         math::declare,
         string::declare,
         format::declare,

@@ -15,7 +15,7 @@ const MAX_PARAMETERS: usize = 950;
 impl Parser<'_> {
     pub fn operand(&mut self) -> Result<Expr> {
         type Form<'a> = fn(&mut Parser<'a>) -> Result<ExprKind>;
-        let forms: [(&str, Form<'_>); 15] = [
+        let forms: [(&str, Form<'_>); 17] = [
             ("@", Self::parameter),
             ("(", Self::in_parentheses),
             ("[", Self::array),
@@ -31,6 +31,8 @@ impl Parser<'_> {
             ("NEW", Self::new_message),
             ("REPLACE_FIELDS (", Self::replace_fields),
             ("IF (", Self::call),
+            ("LEFT (", Self::call),
+            ("RIGHT (", Self::call),
         ];
         let form = forms.iter().find(|(start, _)| self.is(start)).map(|(_, form)| *form);
         let at = self.at();
@@ -238,7 +240,7 @@ impl Parser<'_> {
     }
 
     fn call(&mut self) -> Result<ExprKind> {
-        let name = if self.is("IF") { self.word()? } else { self.path()? };
+        let name = if self.is_name(0) { self.path()? } else { self.word()? };
         let mut call = Box::new(Call { name: name.text.to_ascii_uppercase(), ..Call::default() });
         self.expect("(")?;
         call.distinct = self.eat("DISTINCT");

@@ -185,3 +185,7 @@ SELECT FORMAT('%d', UserName) FROM Users;
 -->        ^
 CREATE VIEW Names SQL SECURITY INVOKER AS SELECT UserName FROM Users;
 --> InvalidArgument: Error parsing the definition of view Names: In a view, column UserName must be named with its table's alias
+SELECT LEFT(UserName, 1) FROM Users;
+--> Unimplemented: Unsupported built-in function: LEFT [at 1:8]
+--> SELECT LEFT(UserName, 1) FROM Users
+-->        ^

@@ -102,3 +102,17 @@ SELECT JSON_VALUE("{'a': ['x', 'y']}", '$.a.1'), JSON_QUERY('{"a": "\\u0041"}', 
 --> "y", "\"A\"", NULL, ["\"a.b\"", "\"a.b\".c d"], NULL
 SELECT MAX(x HAVING MAX x), VAR_SAMP(y) FROM UNNEST([STRUCT(CAST('nan' AS FLOAT64) AS x, 1e308 AS y), (1, -1e308)]);
 --> NULL, inf
+
+-- Approximate counts: exact when small, and close when merged across precisions.
+SELECT APPROX_COUNT_DISTINCT(x), HLL_COUNT.EXTRACT(HLL_COUNT.INIT(x)), HLL_COUNT.EXTRACT(NULL) FROM UNNEST([0, 1, 1, 2, NULL, 3, 5]) x;
+--> 5, 5, 0
+WITH sketches AS (
+  SELECT HLL_COUNT.INIT(x) AS sketch FROM UNNEST(GENERATE_ARRAY(1, 6000)) x
+  UNION ALL SELECT HLL_COUNT.INIT(x, 10) FROM UNNEST(GENERATE_ARRAY(4001, 10000)) x
+) SELECT HLL_COUNT.MERGE(sketch), HLL_COUNT.EXTRACT(HLL_COUNT.MERGE_PARTIAL(sketch)),
+  (SELECT HLL_COUNT.EXTRACT(HLL_COUNT.INIT(x, 10)) FROM UNNEST(GENERATE_ARRAY(1, 10000)) x),
+  MAX(HLL_COUNT.EXTRACT(sketch)), MIN(HLL_COUNT.EXTRACT(sketch))
+FROM sketches;
+--> 10289, 10289, 10289, 6022, 5900
+SELECT HLL_COUNT.EXTRACT(b'\x01i\x0a\xff\xff\xff\x01');
+--> OutOfRange: The bytes are not a sketch that HLL_COUNT made in Toji
