@@ -35,6 +35,8 @@ use crate::spanner::{OpenTransactions, PooledSessions};
 /// A commit at its limit, with its bytes in base64.
 const MAX_MESSAGE_BYTES: usize = limits::COMMIT_BYTES.most / 2 * 3;
 
+const MAX_ADMIN_BYTES: usize = 2 * limits::REQUEST_BYTES.most;
+
 pub struct Config {
     /// The instance's present size.
     pub processing_units: Arc<dyn Fn() -> u32 + Send + Sync>,
@@ -86,18 +88,24 @@ impl Api {
             .add_service(public(reflection()).build_v1alpha().expect(built))
     }
 
+    /// The service that takes nearly every call, for a server that wants to reach it directly.
+    pub fn spanner_service(&self) -> SpannerServer<Self> {
+        let most = MAX_ADMIN_BYTES.max(self.databases.max_commit_bytes() / 2 * 3);
+        SpannerServer::new(self.clone()).accept_compressed(Gzip).max_decoding_message_size(most)
+    }
+
     fn spanner_routes(&self) -> Routes {
         macro_rules! serve {
-            ($server:ident, $most:expr) => {
-                $server::new(self.clone()).accept_compressed(Gzip).max_decoding_message_size($most)
+            ($server:ident) => {
+                $server::new(self.clone())
+                    .accept_compressed(Gzip)
+                    .max_decoding_message_size(MAX_ADMIN_BYTES)
             };
         }
-        let admin_bytes = 2 * limits::REQUEST_BYTES.most;
-        let data_bytes = admin_bytes.max(self.databases.max_commit_bytes() / 2 * 3);
-        Routes::new(serve!(SpannerServer, data_bytes))
-            .add_service(serve!(DatabaseAdminServer, admin_bytes))
-            .add_service(serve!(InstanceAdminServer, admin_bytes))
-            .add_service(serve!(OperationsServer, admin_bytes))
+        Routes::new(self.spanner_service())
+            .add_service(serve!(DatabaseAdminServer))
+            .add_service(serve!(InstanceAdminServer))
+            .add_service(serve!(OperationsServer))
     }
 
     /// The REST form of the services, under `/v1/`.

@@ -77,3 +77,25 @@ impl Claims {
 fn path(number: u64) -> Path {
     Path::from(format!("{FOLDER}/{number:08}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use object_store::memory::InMemory;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_the_first_claim_wins() {
+        let claims = Claims(Arc::new(InMemory::new()));
+        let founders = |id| vec![Member { id, address: "a:9030".into() }];
+        claims.probe(7).await.unwrap();
+        assert_eq!(claims.latest().await.unwrap(), None);
+        claims.make_first(founders(1)).await.unwrap();
+        claims.make_first(founders(2)).await.unwrap();
+        assert_eq!(claims.latest().await.unwrap().unwrap().founders, founders(1));
+
+        let newer = r#"{"format": 2, "number": 2, "founders": []}"#;
+        claims.0.put(&path(2), newer.into()).await.unwrap();
+        assert!(matches!(claims.latest().await, Err(ClaimError::Unreadable(_))));
+    }
+}

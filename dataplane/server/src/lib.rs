@@ -8,6 +8,7 @@ mod bucket;
 mod config;
 mod control;
 mod engine;
+mod grpc;
 mod http;
 mod join;
 mod pod;

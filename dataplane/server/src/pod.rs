@@ -17,22 +17,17 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tonic::service::Routes;
-use tonic::transport::Server;
 use tower::ServiceExt;
 
 use crate::control::ControlService;
 use crate::engine::Engine;
+use crate::grpc::Port;
 use crate::join::Joiner;
 use crate::status::{Readiness, Reason};
 use crate::{Config, Error, http};
 
 /// How long a stopping pod waits for its calls to finish.
 const DRAIN_LIMIT: Duration = Duration::from_secs(10);
-/// A Service balances connections and not calls, so clients are asked to connect anew, at between
-/// this age and twice it. That is how they come to use new pods. Their calls are left to finish.
-const CONNECTION_AGE: Duration = Duration::from_secs(20);
-const LONGEST_CALL: Duration = Duration::from_secs(24 * 3600);
-const WINDOW_BYTES: u32 = 4 << 20;
 
 pub struct Pod {
     shared: Arc<Shared>,
@@ -143,11 +138,8 @@ impl Pod {
         let mut servers = JoinSet::new();
         servers.spawn(http::serve(http, self.shared.clone()).map(drop));
         if let Some(listener) = internal {
-            servers.spawn(
-                grpc_server()
-                    .serve_with_incoming(self.internal_routes(), listener.connections)
-                    .map(drop),
-            );
+            let port = Port { routes: self.internal_routes(), spanner: None, shedding: None };
+            servers.spawn(port.serve(listener, std::future::pending().boxed()));
         }
 
         let engine = tokio::select! {
@@ -155,26 +147,18 @@ impl Pod {
             () = &mut stop => return Ok(()),
         };
         let (drain, draining) = oneshot::channel::<()>();
-        let (readiness, routes) = (self.shared.readiness.clone(), engine.api.grpc_routes());
-        let mut server = grpc_server();
-        if self.shared.config.membership.is_some() {
-            let jitter =
-                Duration::from_millis(self.env.random() % CONNECTION_AGE.as_millis() as u64);
-            server = server
-                .max_connection_age(CONNECTION_AGE + jitter)
-                .max_connection_age_grace(LONGEST_CALL);
-        }
-        let mut api = JoinSet::new();
+        let port = Port {
+            routes: engine.api.grpc_routes().prepare(),
+            spanner: Some(engine.api.spanner_service()),
+            shedding: self.shared.config.membership.is_some().then(|| self.env.clone()),
+        };
+        let (readiness, mut api) = (self.shared.readiness.clone(), JoinSet::new());
         api.spawn(async move {
-            let mut draining = draining.map(drop);
+            let mut draining = draining.map(drop).boxed();
             tokio::select! {
-                () = readiness.wait() => {}
-                () = &mut draining => return,
+                () = readiness.wait() => port.serve(public, draining).await,
+                () = &mut draining => {}
             }
-            server
-                .serve_with_incoming_shutdown(routes.prepare(), public.connections, draining)
-                .await
-                .ok();
         });
         let leave = async {
             stop.await;
@@ -230,12 +214,4 @@ impl Drop for Pod {
     fn drop(&mut self) {
         self.peers.close();
     }
-}
-
-fn grpc_server() -> Server {
-    Server::builder()
-        .initial_stream_window_size(WINDOW_BYTES)
-        .initial_connection_window_size(4 * WINDOW_BYTES)
-        .max_frame_size(1 << 20)
-        .http2_keepalive_interval(Some(Duration::from_secs(30)))
 }

@@ -147,7 +147,8 @@ where
     let mut messages = Box::pin(try_fn_stream(|outlet: TryStreamEmitter<_, Error>| {
         let outlet = Arc::new(outlet);
         let results = Results { outlet: Some(outlet.clone()), ..Results::whole() };
-        let last = run(results);
+        // Boxed here, or each layer above would copy this large future again.
+        let last = Box::pin(run(results));
         async move {
             outlet.emit(last.await?).await;
             Ok(())

@@ -7,6 +7,7 @@ use futures::stream::BoxStream;
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::*;
+use toji_cluster::{ClaimError, Claims};
 use toji_env::Env;
 
 use crate::world::Dice;
@@ -15,11 +16,12 @@ use crate::world::Dice;
 pub struct FlakyBucket {
     objects: Arc<InMemory>,
     dice: Dice,
+    ignores_conditions: bool,
 }
 
 impl FlakyBucket {
     pub fn new(objects: Arc<InMemory>, env: Env) -> Self {
-        Self { objects, dice: Dice(env) }
+        Self { objects, dice: Dice(env), ignores_conditions: false }
     }
 
     async fn flaky<T>(&self, one_in: u64, request: impl Future<Output = Result<T>>) -> Result<T> {
@@ -45,6 +47,7 @@ impl ObjectStore for FlakyBucket {
         payload: PutPayload,
         options: PutOptions,
     ) -> Result<PutResult> {
+        let options = if self.ignores_conditions { PutOptions::default() } else { options };
         self.flaky(40, self.objects.put_opts(path, payload, options)).await
     }
 
@@ -90,4 +93,12 @@ impl fmt::Display for FlakyBucket {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str("a flaky bucket")
     }
+}
+
+#[test]
+fn a_store_that_ignores_conditions_is_refused() {
+    let bucket = FlakyBucket::new(Arc::default(), Dice::new(0, 0).0);
+    let claims = Claims(Arc::new(FlakyBucket { ignores_conditions: true, ..bucket }));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    assert!(matches!(runtime.block_on(claims.probe(7)), Err(ClaimError::IgnoresConditions)));
 }

@@ -22,8 +22,19 @@ use world::World;
 
 const FAULTS_LAST: Duration = Duration::from_secs(25);
 
+/// A crash drops a host's tasks in an order that depends on the low bits of their ids, which all
+/// of a process's runtimes draw from one counter. So runs take turns, and start from the same bits.
+fn align_task_ids() -> impl Sized {
+    static TURN: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let turn = TURN.lock();
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    while !runtime.spawn(async {}).id().to_string().parse::<u64>().unwrap().is_multiple_of(256) {}
+    turn
+}
+
 /// Returns the history, with the time of each event.
 fn simulate(seed: u64, paths: &Paths) -> String {
+    let _alone = align_task_ids();
     let _watching = paths.watch();
     let mut world = World::new(seed);
     let game = Rc::new(Game::new(seed));

@@ -1,0 +1,91 @@
+//! A gRPC port. It stands on hyper itself, because the router and layers of tonic's server cost
+//! a tenth of a cached read, and because each connection needs an age of its own.
+
+use std::future::Future;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt};
+use hyper::body::Incoming;
+use hyper::server::conn::http2::Builder;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use toji_api::Api;
+use toji_env::{Connection, Env, Listener};
+use toji_proto::google::spanner::v1::spanner_server::SpannerServer;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tonic::service::Routes;
+use tower::Service;
+
+const SPANNER_PATH: &str = "/google.spanner.v1.Spanner/";
+const WINDOW_BYTES: u32 = 4 << 20;
+const MAX_CALLS_PER_CONNECTION: u32 = 4096;
+/// A Service balances connections and not calls, so clients are asked to connect anew, at between
+/// this age and twice it. That is how they come to use new pods. Their calls are left to finish.
+const CONNECTION_AGE: Duration = Duration::from_secs(20);
+
+#[derive(Clone)]
+pub struct Port {
+    pub routes: Routes,
+    /// Gets its calls without the router.
+    pub spanner: Option<SpannerServer<Api>>,
+    /// Draws each connection's age, where connections are to be shed.
+    pub shedding: Option<Env>,
+}
+
+impl Port {
+    /// Serves until `stop`, and then until the calls under way have finished.
+    pub async fn serve(self, mut listener: Listener, mut stop: BoxFuture<'static, ()>) {
+        let (stopping, mut connections) = (watch::Sender::new(()), JoinSet::new());
+        loop {
+            tokio::select! {
+                Some(accepted) = listener.connections.next() => {
+                    let Ok(connection) = accepted else { continue };
+                    connections.spawn(self.clone().serve_connection(connection, stopping.subscribe()));
+                }
+                Some(_) = connections.join_next() => {}
+                () = &mut stop => break,
+            }
+        }
+        drop((listener, stopping));
+        connections.join_all().await;
+    }
+
+    async fn serve_connection(self, connection: Connection, mut stopping: watch::Receiver<()>) {
+        let too_old = self.too_old();
+        let dispatch = move |request: hyper::Request<Incoming>| match &self.spanner {
+            Some(spanner) if request.uri().path().starts_with(SPANNER_PATH) => {
+                spanner.clone().call(request)
+            }
+            _ => self.routes.clone().call(request).boxed(),
+        };
+        let served = Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .keep_alive_interval(Duration::from_secs(30))
+            .initial_stream_window_size(WINDOW_BYTES)
+            .initial_connection_window_size(4 * WINDOW_BYTES)
+            .max_frame_size(1 << 20)
+            .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
+            .auto_date_header(false)
+            .serve_connection(TokioIo::new(connection), service_fn(dispatch));
+        let mut served = std::pin::pin!(served);
+        tokio::select! {
+            biased;
+            _ = &mut served => return,
+            _ = stopping.changed() => {}
+            () = too_old => {}
+        }
+        served.as_mut().graceful_shutdown();
+        served.await.ok();
+    }
+
+    fn too_old(&self) -> impl Future<Output = ()> + use<> {
+        let jitter =
+            |env: &Env| Duration::from_millis(env.random() % CONNECTION_AGE.as_millis() as u64);
+        match &self.shedding {
+            Some(env) => tokio::time::sleep(CONNECTION_AGE + jitter(env)).left_future(),
+            None => std::future::pending().right_future(),
+        }
+    }
+}
