@@ -9,5 +9,6 @@
 
 pub mod client;
 pub mod server;
+pub mod sql;
 pub mod status;
 pub mod workload;

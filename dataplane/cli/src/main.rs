@@ -1,5 +1,5 @@
 use clap::Parser;
-use toji::{server, status, workload};
+use toji::{server, sql, status, workload};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -12,6 +12,10 @@ enum Command {
     Start(server::Start),
     /// Run one pod of an instance, as the operator does.
     Serve(server::Serve),
+    /// Run SQL, in a shell or from a script.
+    Sql(sql::Command),
+    /// Show a database's splits: their keys, nodes, sizes and load.
+    Splits(sql::Options),
     /// Generate load through the public API, and check every answer.
     #[command(subcommand)]
     Workload(workload::Command),
@@ -23,6 +27,8 @@ fn main() -> anyhow::Result<()> {
     match Command::parse() {
         Command::Start(command) => command.run(),
         Command::Serve(command) => command.run(),
+        Command::Sql(command) => command.run(),
+        Command::Splits(options) => options.show_splits(),
         Command::Workload(command) => command.run(),
         Command::Status(command) => command.run(),
     }

@@ -1,6 +1,7 @@
 //! A small client of the public API: one multiplexed session over a few connections.
 
 mod admin;
+mod chunks;
 mod connection;
 mod rows;
 mod transaction;
@@ -14,6 +15,7 @@ use toji_proto::google::spanner::v1::{
 };
 use tonic::Status;
 
+pub(crate) use chunks::Chunks;
 use connection::Connection;
 pub(crate) use connection::connect;
 pub use rows::{Rows, delete, insert, int, key, prefix, query, read, text, upsert};

@@ -83,7 +83,7 @@ pub struct Rows {
     pub(super) transaction_id: Vec<u8>,
     width: usize,
     values: Vec<Value>,
-    last_value_continues: bool,
+    chunks: super::Chunks,
 }
 
 impl Rows {
@@ -103,17 +103,7 @@ impl Rows {
             self.width = metadata.row_type.map_or(0, |row| row.fields.len());
             self.transaction_id = metadata.transaction.unwrap_or_default().id;
         }
-        let mut values = part.values.into_iter();
-        if self.last_value_continues {
-            let head = self.values.last_mut().and_then(|value| value.kind.as_mut());
-            match (head, values.next().and_then(|value| value.kind)) {
-                (Some(Kind::StringValue(head)), Some(Kind::StringValue(tail))) => *head += &tail,
-                _ => return Err(Status::unimplemented("joining chunks that are not strings")),
-            }
-        }
-        self.values.extend(values);
-        self.last_value_continues = part.chunked_value;
-        Ok(())
+        self.chunks.join(part.values, part.chunked_value, &mut self.values)
     }
 
     /// The rows, which must be `N` columns wide and hold only integers and strings.
