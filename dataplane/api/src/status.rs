@@ -20,7 +20,7 @@ pub fn reply<T>(result: Result<T>) -> Reply<T> {
     result.map(Response::new).map_err(to_status)
 }
 
-pub fn any(message: &(impl Message + Name)) -> Any {
+pub fn any(message: &impl Name) -> Any {
     Any::from_msg(message).expect("a vector has room for any message")
 }
 

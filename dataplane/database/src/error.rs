@@ -30,3 +30,10 @@ pub(crate) fn is_transient(error: &Error) -> bool {
     use Code::*;
     matches!(error.code, Aborted | Unavailable | Unknown | ResourceExhausted)
 }
+
+pub(crate) fn from_cluster(error: toji_cluster::Error) -> Error {
+    match error {
+        toji_cluster::Error::Node(error) => from_txn(error.into()),
+        refusal => Error::precondition(refusal.to_string()),
+    }
+}

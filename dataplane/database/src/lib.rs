@@ -30,6 +30,7 @@ mod reservation;
 mod sequence;
 mod single_use;
 mod snapshot;
+mod splits;
 mod statement;
 mod table_read;
 mod transaction;
@@ -47,6 +48,7 @@ pub use records::Page;
 pub use snapshot::{Bound, Snapshot};
 pub use statement::Statement;
 pub use table_read::TableRead;
+use toji_cluster::Contact;
 use toji_env::Env;
 pub use toji_schema::{Code, Error, Result};
 use toji_sql::MemoryBudget;
@@ -63,6 +65,7 @@ pub struct Databases(Arc<Shared>);
 struct Shared {
     env: Env,
     client: Client,
+    cluster: Contact,
     catalog: Catalog,
     memory: MemoryBudget,
     write_memory: WriteMemory,
@@ -70,13 +73,14 @@ struct Shared {
 
 impl Databases {
     /// `memory_bytes` is for plans, running statements and uncommitted writes together.
-    pub fn new(env: Env, client: Client, memory_bytes: usize) -> Self {
+    pub fn new(env: Env, client: Client, cluster: Contact, memory_bytes: usize) -> Self {
         let plan_bytes = memory_bytes / 8;
         let (query_bytes, write_bytes) = (memory_bytes / 2, memory_bytes / 8 * 3);
         Self(Arc::new(Shared {
             env,
             catalog: Catalog::new(client.clone(), plan_bytes),
             client,
+            cluster,
             memory: MemoryBudget::new(query_bytes, query_bytes / 4 * 3),
             write_memory: WriteMemory::new(write_bytes),
         }))
@@ -85,6 +89,11 @@ impl Databases {
     /// The most that one commit can hold on this pod.
     pub fn max_commit_bytes(&self) -> usize {
         self.0.write_memory.most_bytes.min(limits::COMMIT_BYTES.most)
+    }
+
+    /// Another way in to the same instance, with caches and memory of its own.
+    pub fn sibling(&self, memory_bytes: usize) -> Self {
+        Self::new(self.0.env.clone(), self.0.client.clone(), self.0.cluster.clone(), memory_bytes)
     }
 
     pub fn client(&self) -> &Client {

@@ -35,6 +35,7 @@ limits! {
     UNARY_RESULT_BYTES: "bytes in a result that is not streamed", 10 * MIB, FailedPrecondition;
     RESULT_ROW_BYTES: "bytes in a row of a result", 100 * MIB, FailedPrecondition;
     QUEUED_CHANGES: "unfinished schema changes of a database", 100, FailedPrecondition;
+    SPLIT_POINTS: "split points in a request", 100, InvalidArgument;
     LABELS: "labels on an instance or a session", 64, InvalidArgument;
 }
 

@@ -4,16 +4,43 @@ use bytes::Bytes;
 use toji_encoding::key::{self, DatabaseId};
 use toji_encoding::{KeyRange, Span};
 use toji_proto::google::spanner::v1 as api;
-use toji_schema::{Error, Layout, Result, Value};
+use toji_schema::{Error, Layout, Result, Tag, Value};
 use toji_sql::{Plan, StatementKind};
 use toji_txn::{Begin, Read};
 
 use crate::error::from_txn;
-use crate::{Bound, Databases, Snapshot, limits};
+use crate::{Bound, Database, Databases, Snapshot, limits};
 
 const ROWS_PER_TRANSACTION: usize = 1000;
 
+/// Some of a table's keys. A locked read locks all that it asks for, so work that goes through a
+/// table piece by piece first finds each piece without locks.
+pub(crate) struct Stretch {
+    pub range: KeyRange,
+    pub has_rows: bool,
+    /// Where the next begins, unless this is the last.
+    pub next: Option<Bytes>,
+}
+
 impl Databases {
+    /// The keys from `start` on that at present hold at most so many of the table's rows.
+    pub(crate) async fn stretch(
+        &self,
+        database: &Database,
+        table: Tag,
+        start: Bytes,
+        max_rows: usize,
+    ) -> Result<Stretch> {
+        let whole = KeyRange::prefix(&database.table(table).layout.stored_key(database.id, []));
+        let mut range = KeyRange::new(whole.start.max(start), whole.end);
+        let mut rest =
+            Read { tags: vec![table], max_rows, ..Read::new([Span::Range(range.clone())]) };
+        let rows = self.0.client.read(self.now().await?, &mut rest).await.map_err(from_txn)?;
+        let next = rest.spans.front().map(|span| span.start().clone());
+        range.end = next.clone().unwrap_or(range.end);
+        Ok(Stretch { range, has_rows: !rows.is_empty(), next })
+    }
+
     /// Ranges that together hold every key of the database, cut where the owner of this layout's keys changes.
     pub async fn partitions(&self, snapshot: &Snapshot, layout: &Layout) -> Result<Vec<KeyRange>> {
         let id = snapshot.database.id;
@@ -51,17 +78,8 @@ impl Databases {
                 return Err(Error::invalid("Partitioned DML must be an UPDATE or a DELETE"));
             }
             let parameters = prepared.plan.bind(request.params.as_ref())?;
-            let layout = &database.table(*table).layout;
-            let mut range = KeyRange::prefix(&layout.stored_key(database.id, []));
-            range.start = range.start.max(start.clone());
-            let mut rest = Read {
-                tags: vec![*table],
-                max_rows: size,
-                ..Read::new([Span::Range(range.clone())])
-            };
-            self.0.client.read(snapshot.timestamp, &mut rest).await.map_err(from_txn)?;
-            let next = rest.spans.front().map(|span| span.start().clone());
-            range.end = next.clone().unwrap_or(range.end);
+            let Stretch { range, next, .. } =
+                self.stretch(database, *table, start.clone(), size).await?;
 
             match self.modify_partition(&snapshot, &prepared.plan, parameters, range).await {
                 Ok(Some(count)) => changed += count,

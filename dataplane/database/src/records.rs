@@ -169,10 +169,18 @@ impl Databases {
         &self,
         work: impl Fn(Edit) -> F,
     ) -> Result<T> {
+        self.edit_as(Begin::default(), work).await
+    }
+
+    pub(crate) async fn edit_as<T, F: Future<Output = Result<T>>>(
+        &self,
+        begin: Begin,
+        work: impl Fn(Edit) -> F,
+    ) -> Result<T> {
         let client = &self.0.client;
         let edit =
             |txn| Edit { client: client.clone(), txn, writes: Vec::new(), is_schema_change: false };
-        self.attempt(Begin::default(), |txn| work(edit(txn))).await
+        self.attempt(begin, |txn| work(edit(txn))).await
     }
 }
 

@@ -5,8 +5,6 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use toji_schema::{Code, Error, Result};
 
-use crate::limits;
-
 pub(crate) struct WriteMemory {
     pub most_bytes: usize,
     used_bytes: Arc<AtomicUsize>,
@@ -27,15 +25,14 @@ impl WriteMemory {
         Reservation { bytes: 0, used_bytes: self.used_bytes.clone() }
     }
 
-    /// Refuses a commit of this size if it could never be made here.
+    /// Refuses what would not fit even if nothing else were held.
     pub fn check(&self, bytes: usize) -> Result<()> {
-        limits::COMMIT_BYTES.check(bytes)?;
         if bytes <= self.most_bytes { Ok(()) } else { Err(self.too_small()) }
     }
 
     pub fn too_small(&self) -> Error {
         Error::precondition(format!(
-            "This pod has memory for commits of up to {} MiB. Write less at a time, or give the \
+            "This pod has only {} MiB of memory for uncommitted writes. Write less at a time, or give the \
              pods more memory.",
             self.most_bytes >> 20
         ))

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use toji_encoding::key::DatabaseId;
 use toji_encoding::{CellSet, KeyRange, Span, Timestamp};
-use toji_schema::{Error, Result, Sequence};
+use toji_schema::{Error, Result, Sequence, Value};
 use toji_sql::{Host, MemoryBudget};
 use toji_txn::{Lock, Read, Row};
 
@@ -171,6 +171,10 @@ impl Host for Statement<'_> {
 
     async fn last_counter(&self, sequence: &Sequence) -> Result<Option<i64>> {
         self.databases.last_counter(&self.database, sequence).await
+    }
+
+    async fn splits(&self) -> Result<Vec<Vec<Value>>> {
+        self.databases.splits(&self.database).await
     }
 
     fn now(&self) -> Timestamp {

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use toji_proto::google::spanner::v1::{self as api, struct_type};
-use toji_schema::{Error, KeySet, Layout, Result, State, Table, Tag, Value};
+use toji_schema::{Error, KeyColumn, KeySet, Layout, Result, State, Table, Tag, Value};
 use toji_sql::{Host, Read};
 
 use crate::write::layout_of;
@@ -21,16 +21,7 @@ pub struct TableRead {
 impl TableRead {
     pub fn new(database: &Database, request: &api::ReadRequest) -> Result<Self> {
         let table = database.schema.require_table(&request.table)?;
-        let (layout, key) = match request.index.as_str() {
-            "" => (&table.layout, &table.layout.key[..]),
-            name => {
-                let index = table.index_named(name).filter(|index| index.state == State::Public);
-                let index = index.ok_or_else(|| {
-                    Error::not_found(format!("Index not found on table {}: {name}", table.name))
-                })?;
-                (&index.layout, index.declared_key())
-            }
-        };
+        let (layout, key) = source_of(table, &request.index)?;
         let column = |name: &String| match table.require_column(name)? {
             column if request.index.is_empty() || layout.holds(column) => Ok(column),
             _ => Err(Error::not_found(format!(
@@ -104,5 +95,19 @@ impl TableRead {
             )));
         }
         Ok(values)
+    }
+}
+
+/// The layout of a table, or of its index with this name, and the key that a client knows it by.
+pub(crate) fn source_of<'t>(
+    table: &'t Table,
+    index: &str,
+) -> Result<(&'t Layout, &'t [KeyColumn])> {
+    if index.is_empty() {
+        return Ok((&table.layout, &table.layout.key));
+    }
+    match table.index_named(index).filter(|index| index.state == State::Public) {
+        Some(index) => Ok((&index.layout, index.declared_key())),
+        None => Err(Error::not_found(format!("Index not found on table {}: {index}", table.name))),
     }
 }

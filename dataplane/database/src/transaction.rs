@@ -248,7 +248,7 @@ impl Transaction {
         drop(statement);
         let mut state = self.state.lock();
         self.use_tables(&mut state, &database, &tables)?;
-        self.databases.0.write_memory.grow(&mut state.reservation, buffer.bytes())?;
+        self.databases.0.write_memory.grow(&mut state.reservation, buffer.memory_bytes())?;
         Arc::make_mut(&mut state.buffer).absorb(buffer);
         state.mutation_count += mutation_count;
         Ok(())

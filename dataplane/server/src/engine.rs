@@ -51,8 +51,14 @@ impl Engine {
         };
         let node = Node::open(env, disk, peers, store.clone(), node_config).await?;
         node.replica().found(&founding.founders).await?;
-        let cluster =
-            Cluster::new(env, peers, node.clone(), contact, (store, claims, claim), config.cluster);
+        let cluster = Cluster::new(
+            env,
+            peers,
+            node.clone(),
+            contact.clone(),
+            (store, claims, claim),
+            config.cluster,
+        );
         let client = Client::new(
             env,
             peers.clone(),
@@ -60,7 +66,7 @@ impl Engine {
             cluster.clone(),
             Map::new(config.seeds()),
         );
-        let databases = Databases::new(env.clone(), client.clone(), config.query_bytes());
+        let databases = Databases::new(env.clone(), client.clone(), contact, config.query_bytes());
         let sized = client.clone();
         let processing_units = Arc::new(move || sized.map().processing_units);
         let api = Api::new(env.clone(), databases.clone(), toji_api::Config { processing_units });

@@ -99,6 +99,17 @@ impl Services {
             .await
     }
 
+    async fn pin_splits(&self, request: &AddSplitPointsRequest) -> Result<()> {
+        let mut points = Vec::new();
+        for own in &request.split_points {
+            points.push((
+                own,
+                own.expire_time.map(|at| time::from_wire(at, "expire_time")).transpose()?,
+            ));
+        }
+        self.databases.add_split_points(&request.database, &points).await
+    }
+
     async fn find_database_operations(
         &self,
         request: &ListDatabaseOperationsRequest,
@@ -164,6 +175,13 @@ impl DatabaseAdmin for Api {
         reply(self.find_database_operations(request.get_ref()).await)
     }
 
+    async fn add_split_points(
+        &self,
+        request: Request<AddSplitPointsRequest>,
+    ) -> Reply<AddSplitPointsResponse> {
+        reply(self.pin_splits(request.get_ref()).await.map(|()| AddSplitPointsResponse {}))
+    }
+
     /// There are none. Tools ask before they delete an instance.
     async fn list_backups(
         &self,
@@ -193,8 +211,6 @@ impl DatabaseAdmin for Api {
             list_backup_schedules(ListBackupSchedulesRequest) -> ListBackupSchedulesResponse;
         "database roles":
             list_database_roles(ListDatabaseRolesRequest) -> ListDatabaseRolesResponse;
-        "split points":
-            add_split_points(AddSplitPointsRequest) -> AddSplitPointsResponse;
         "property graphs":
             internal_update_graph_operation(InternalUpdateGraphOperationRequest)
                 -> InternalUpdateGraphOperationResponse;

@@ -4,7 +4,7 @@
 
 use std::cmp::Ordering;
 
-use prost::{Message, Name};
+use prost::Name;
 use prost_reflect::SerializeOptions;
 use serde_json::Value;
 use toji_database::{Error, Result};
@@ -41,7 +41,7 @@ impl Filter {
         }
     }
 
-    pub fn accepts(&self, message: &(impl Message + Name)) -> bool {
+    pub fn accepts(&self, message: &impl Name) -> bool {
         let options = SerializeOptions::new().use_proto_field_name(true).skip_default_fields(false);
         matches!(self, Self::All(none) if none.is_empty())
             || self.holds(&to_json(message, &options))

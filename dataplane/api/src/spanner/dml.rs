@@ -34,11 +34,14 @@ pub(super) struct Dml<'a> {
 /// that was cut short goes on from where it stopped.
 #[derive(Default)]
 pub struct Replay {
-    requests: BTreeMap<i64, Vec<(u64, Result<Arc<Outcome>>)>>,
+    requests: BTreeMap<i64, Vec<Answered>>,
     forgotten_up_to: Option<i64>,
     /// Whether the client has said that it will send no more statements.
     pub is_closed: bool,
 }
+
+/// The digest of a statement, and what it gave.
+type Answered = (u64, Result<Arc<Outcome>>);
 
 struct Outcome {
     row_count: u64,

@@ -25,6 +25,7 @@ use toji_encoding::Timestamp;
 use toji_encoding::key::DatabaseId;
 use toji_schema::{Code, Error, Result, Schema, Tag};
 use toji_sql::{SchemaChange, Staged};
+use toji_txn::Begin;
 
 use crate::records::{Edit, Kind, Own, Record};
 use crate::{Databases, DdlProgress, DdlStatement, Operation, OperationKind, Page, limits, names};
@@ -187,7 +188,9 @@ impl Databases {
             return Ok(());
         }
         let name = names::parent(operation);
-        let cancel = self.edit(|edit| async move {
+        // It must not queue behind the very steps that it is to stop.
+        let first = Begin { priority: Some(Timestamp(0)), request: None };
+        let cancel = self.edit_as(first, |edit| async move {
             let mut step = Step::begin(self, edit, name).await?;
             step.fail(operation, Error::new(Code::Cancelled, "The operation was cancelled"))
                 .await?;

@@ -9,7 +9,7 @@ use toji_txn::{Lock, Read};
 use super::{Position, Queue, Stage, plan};
 use crate::error::{from_txn, is_transient};
 use crate::records::{Edit, Own, Record};
-use crate::statement::{Writing, pairs};
+use crate::statement::{Rows, Writing, pairs};
 use crate::write::{Origin, Writer};
 use crate::{Database, Databases, DdlProgress, Operation, OperationKind, Statement, names};
 
@@ -196,12 +196,15 @@ impl<'a> Step<'a> {
 
     /// Tables that have no rows are locked, so that they stay that way until the step commits.
     async fn has_rows(&self, work: &[Work]) -> Result<bool> {
-        for table in work.iter().filter_map(|work| self.database.schema.table(table_of(work))) {
-            let mut read = Read { max_rows: 1, ..self.rows_from(table, Bytes::new()) };
-            let lock = Lock { cells: CellSet::EXISTENCE, exclusive: false };
-            if !self.edit.txn.read(&mut read, lock).await.map_err(from_txn)?.is_empty()
-                || !read.is_done()
-            {
+        for table in
+            work.iter().map(table_of).filter(|&tag| self.database.schema.table(tag).is_some())
+        {
+            let first = self.databases.stretch(&self.database, table, Bytes::new(), 1).await?;
+            if first.has_rows || first.next.is_some() {
+                return Ok(true);
+            }
+            let (rows, rest) = self.lock_rows(table, first.range).await?;
+            if !rows.is_empty() || rest.is_some() {
                 return Ok(true);
             }
         }
@@ -211,22 +214,24 @@ impl<'a> Step<'a> {
     /// Returns where the next page begins, if there is one.
     async fn work_on_page(&mut self, work: &Work, start: Bytes) -> Result<Option<Bytes>> {
         let table = table_of(work);
-        let mut read = self.rows_from(self.database.table(table), start);
-        let lock = Lock { cells: CellSet::ALL, exclusive: false };
-        let rows = pairs(self.edit.txn.read(&mut read, lock).await.map_err(from_txn)?);
+        let page = self.databases.stretch(&self.database, table, start, ROWS_PER_STEP).await?;
+        let (rows, rest) = self.lock_rows(table, page.range).await?;
         let writing = Writing::new(&self.edit.txn, Arc::default());
         let statement =
             Statement::new(self.databases, self.database.clone(), self.edit.began(), Some(writing));
         let written = Writer::new(&statement, Origin::Dml).work_on(work, table, rows).await?;
         drop(statement);
         self.edit.writes.extend(written.buffer.into_writes().0);
-        Ok(read.spans.front().map(|span| span.start().clone()))
+        Ok(rest.or(page.next))
     }
 
-    fn rows_from(&self, table: &Table, start: Bytes) -> Read {
-        let whole = KeyRange::prefix(&table.layout.stored_key(self.database.id, []));
-        let range = KeyRange::new(whole.start.max(start), whole.end);
-        Read { tags: vec![table.tag()], max_rows: ROWS_PER_STEP, ..Read::new([Span::Range(range)]) }
+    /// Also gives where the rest of the range begins, if one page did not cover it.
+    async fn lock_rows(&self, table: Tag, range: KeyRange) -> Result<(Rows, Option<Bytes>)> {
+        let max_rows = 2 * ROWS_PER_STEP;
+        let mut read = Read { tags: vec![table], max_rows, ..Read::new([Span::Range(range)]) };
+        let lock = Lock { cells: CellSet::ALL, exclusive: false };
+        let rows = pairs(self.edit.txn.read(&mut read, lock).await.map_err(from_txn)?);
+        Ok((rows, read.spans.front().map(|span| span.start().clone())))
     }
 
     async fn operation(&self, name: &str) -> Result<Operation> {

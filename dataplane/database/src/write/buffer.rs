@@ -15,6 +15,7 @@ pub(crate) struct Buffer {
     pub(super) entries: BTreeMap<Bytes, Entry>,
     /// Ranges whose committed rows are all deleted. Entries count on top of them.
     pub(super) cleared: Vec<KeyRange>,
+    /// Of all that was written, even if it was then overwritten.
     pub(super) bytes: usize,
 }
 
@@ -80,9 +81,8 @@ impl Buffer {
         self.entries.is_empty() && self.cleared.is_empty()
     }
 
-    /// Of all that was written, even if it was then overwritten.
-    pub fn bytes(&self) -> usize {
-        self.bytes
+    pub fn memory_bytes(&self) -> usize {
+        self.bytes + self.entries.len() * 2 * size_of::<(Bytes, Entry)>()
     }
 
     pub(super) fn is_cleared(&self, key: &[u8]) -> bool {

@@ -209,7 +209,8 @@ impl<'a> Writer<'a> {
     /// This statement's entry for a key, which is about to take `size` bytes of cells.
     fn entry_mut(&mut self, key: &Key, size: usize) -> Result<&mut Entry> {
         self.own.bytes += key.bytes.len() + size;
-        self.statement.databases.0.write_memory.check(self.own.bytes)?;
+        limits::COMMIT_BYTES.check(self.writing.earlier.bytes + self.own.bytes)?;
+        self.statement.databases.0.write_memory.check(self.own.memory_bytes())?;
         let is_new = !key.slots.is_empty() || self.own.is_cleared(&key.bytes);
         Ok(self.own.entries.entry(key.bytes.clone()).or_insert_with(|| {
             self.writing.earlier.entries.get(&key.bytes).cloned().unwrap_or_else(|| Entry {

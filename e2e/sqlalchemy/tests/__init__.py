@@ -1,0 +1,1 @@
+"""Support for the compliance suite, which is unpacked beside these files."""
