@@ -113,9 +113,10 @@ impl Head {
             }
         };
         let sweep = async {
-            let mut aged_at = Instant::now();
-            loop {
-                tokio::time::sleep(self.equipment.settings.sweep_every).await;
+            let (mut aged_at, every) = (Instant::now(), self.equipment.settings.sweep_every);
+            // A server that only ever runs for a minute must sweep too.
+            for pause in [every / 10].into_iter().chain(std::iter::repeat(every)) {
+                tokio::time::sleep(pause).await;
                 if let Err(error) = self.sweep(&mut aged_at).await {
                     tracing::warn!(%error, "a sweep was given up");
                 }
@@ -125,7 +126,7 @@ impl Head {
             _ = self.issuer.reserve() => {}
             () = self.place_forever() => {}
             never = tell_time => never,
-            never = sweep => never,
+            () = sweep => {}
         }
     }
 

@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use crate::Databases;
-use crate::error::{aborted, from_txn};
+use crate::error::from_txn;
 use crate::statement::covered;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -104,8 +104,7 @@ impl Observation {
         if latest == self.digest {
             return Ok(());
         }
-        txn.rollback();
-        Err(aborted("another transaction changed its rows after its snapshot"))
+        Err(from_txn(txn.abort("another transaction changed its rows after its snapshot")))
     }
 }
 

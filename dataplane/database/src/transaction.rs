@@ -19,7 +19,7 @@ use toji_sql::{Modification, Plan};
 use toji_txn::{Begin, Catalog, Commit, Committed, Recheck, Stamp, TxnId};
 
 use crate::catalog::Opened;
-use crate::error::{aborted, from_txn, is_transient};
+use crate::error::{from_txn, is_transient};
 use crate::optimistic::UnlockedReads;
 use crate::reservation::Reservation;
 use crate::statement::{Purpose, Writing};
@@ -179,8 +179,7 @@ impl Transaction {
         if old.agrees_on(new, tables) {
             return Ok(());
         }
-        self.rollback();
-        Err(aborted(SCHEMA_CHANGED))
+        Err(from_txn(self.txn.abort(SCHEMA_CHANGED)))
     }
 
     /// Takes note that these tables were used as `database` has them.

@@ -77,6 +77,10 @@ pub enum Error {
     LogFull,
     #[error(transparent)]
     Storage(#[from] toji_storage::Error),
+    #[error(
+        "the transaction locks too many rows for the pod's memory; read them in a read-only one"
+    )]
+    TooManyLocks,
 }
 
 impl From<Deposed> for Error {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use toji_encoding::Timestamp;
 use toji_env::peers::{Lane, Peers, Service};
-use toji_replication::Route;
+use toji_replication::{LogId, Route};
 use toji_storage::Tree;
 
 use crate::calls::Call;
@@ -12,6 +12,8 @@ use crate::{Error, Node, Page, Rows, Sample, Stamp};
 
 /// The way to a node, from a pod of any node.
 pub struct Link {
+    /// Goes with every call, since a later node may have the addresses of one that has left.
+    log: LogId,
     own: Option<Arc<Node>>,
     leader: Route,
     any_pod: Route,
@@ -19,21 +21,26 @@ pub struct Link {
 
 impl Link {
     pub fn to_own(node: Arc<Node>) -> Self {
-        Self { leader: node.replica().route(), any_pod: node.replica().route(), own: Some(node) }
+        Self {
+            log: node.config().log,
+            leader: node.replica().route(),
+            any_pod: node.replica().route(),
+            own: Some(node),
+        }
     }
 
     /// Reads go to the pod at position `nearest`, for as long as it answers.
-    pub fn to_other(peers: &Peers, addresses: &[Arc<str>], nearest: usize) -> Self {
+    pub fn to_other(peers: &Peers, log: LogId, addresses: &[Arc<str>], nearest: usize) -> Self {
         let from_nearest = addresses.iter().cycle().skip(nearest).take(addresses.len());
         let addresses: Arc<[_]> = from_nearest.cloned().collect();
         let route = || Route::new(peers.clone(), addresses.clone());
-        Self { own: None, leader: route(), any_pod: route() }
+        Self { log, own: None, leader: route(), any_pod: route() }
     }
 
     pub async fn call<C: Call>(&self, call: &C) -> Result<C::Answer, Error> {
         match self.own.as_ref().and_then(|node| node.leader()) {
             Some(leader) => call.run(&leader).await,
-            None => self.leader.call(C::LANE, Service::Node, &call.wire()).await?,
+            None => self.leader.call(C::LANE, Service::Node, &(self.log, call.wire())).await?,
         }
     }
 
@@ -42,7 +49,12 @@ impl Link {
         match &self.own {
             Some(node) => node.read(at, reached, page).await,
             None => {
-                Box::pin(self.any_pod.call(Lane::Rows, Service::Rows, &(at, reached, page))).await?
+                Box::pin(self.any_pod.call(
+                    Lane::Rows,
+                    Service::Rows,
+                    &(self.log, at, reached, page),
+                ))
+                .await?
             }
         }
     }

@@ -71,12 +71,12 @@ impl Node {
                 Replica::open(env, disk, peers, own, config.addresses.clone(), state.clone())
                     .await?;
 
-            let route = Arc::new(replica.route());
+            let (log, route) = (config.log, Arc::new(replica.route()));
             let ask = move |reached: Option<Stamp>| {
                 let route = route.clone();
                 async move {
                     let answer: Result<_, Error> = route
-                        .call(Barrier::LANE, Service::Node, &Barrier { reached }.wire())
+                        .call(Barrier::LANE, Service::Node, &(log, Barrier { reached }.wire()))
                         .await?;
                     answer.map(std::iter::repeat)
                 }
@@ -112,21 +112,31 @@ impl Node {
             reader.clone().warm(trees, keys)
         });
         let node = self.clone();
-        peers.handle(Service::Node, move |request: Request| {
-            let leader = node.leader().ok_or_else(|| node.not_leader());
-            async move { Ok::<_, NotLeader>(request.run(&*leader?).await) }
-        });
-        let node = self.clone();
-        peers.handle(Service::Rows, move |(at, reached, page): (Timestamp, Stamp, Page)| {
-            let node = node.clone();
+        peers.handle(Service::Node, move |(log, request): (LogId, Request)| {
+            let leader =
+                (log == node.config.log).then(|| node.leader().ok_or_else(|| node.not_leader()));
             async move {
-                match node.read(at, reached, &page).await {
-                    // Another pod of this node may be better off.
-                    Err(Error::NoLeader) => Err(NotLeader { hint: None }),
-                    result => Ok(result),
-                }
+                let Some(leader) = leader else { return Ok(Err(Error::Moved)) };
+                Ok::<_, NotLeader>(request.run(&*leader?).await)
             }
         });
+        let node = self.clone();
+        peers.handle(
+            Service::Rows,
+            move |(log, at, reached, page): (LogId, Timestamp, Stamp, Page)| {
+                let node = node.clone();
+                async move {
+                    if log != node.config.log {
+                        return Ok(Err(Error::Moved));
+                    }
+                    match node.read(at, reached, &page).await {
+                        // Another pod of this node may be better off.
+                        Err(Error::NoLeader) => Err(NotLeader { hint: None }),
+                        result => Ok(result),
+                    }
+                }
+            },
+        );
     }
 
     /// Keeps the node going, and leads it when elected. It returns only when the log has failed.

@@ -297,7 +297,8 @@ impl Client {
         }
         let map = self.map();
         let entry = map.nodes.get(&node).ok_or(toji_node::Error::Moved)?;
-        let link = Arc::new(Link::to_other(&self.0.peers, &entry.addresses, self.0.pod as usize));
+        let link =
+            Arc::new(Link::to_other(&self.0.peers, node, &entry.addresses, self.0.pod as usize));
         Ok(self.0.links.write().entry(node).or_insert(link).clone())
     }
 }

@@ -96,7 +96,7 @@ impl Transaction {
     /// Ends the transaction, whatever the result. Dropping the future leaves the outcome open.
     pub async fn commit(&self, commit: Commit<'_>) -> Result<Committed, Error> {
         if !self.change_phase(Phase::Open, Phase::Preparing) {
-            if self.progress.lock().phase == Phase::RolledBack {
+            if self.progress.lock().phase == Phase::Aborted {
                 return Err(NodeError::Forbidden.into());
             }
             // Perhaps an earlier commit was dropped midway.
@@ -192,11 +192,13 @@ impl Transaction {
             Ok(())
         };
         prepared.await.inspect_err(|_| {
-            self.change_phase(Phase::Preparing, Phase::Ended);
+            self.change_phase(Phase::Preparing, Phase::Aborted);
         })
     }
 
     /// Once anything may be prepared, the writes stay where they are, or the transaction aborts.
+    /// Nor does it wait long for a lock: snapshot reads wait for what it has prepared and cannot
+    /// wound it, and the lock's holder may be making one.
     async fn bear_prepared(
         &self,
         patience: &mut Patience,
@@ -205,7 +207,7 @@ impl Transaction {
     ) -> Result<(), Failure> {
         let borne = patience.bear(&self.client, error.clone()).await;
         match error {
-            NodeError::Blocked | NodeError::NoLeader => borne,
+            NodeError::NoLeader => borne,
             error => Err(error),
         }
         .map_err(|error| Failure::of(error, positions))

@@ -42,6 +42,9 @@ pub enum Error {
     Unavailable(String),
     #[error("versions before {horizon:?} are no longer kept")]
     TooOld { horizon: Timestamp },
+    /// Sending it again would not help.
+    #[error("{0}")]
+    Refused(String),
     /// Stored data is damaged.
     #[error("{0}")]
     Damaged(String),
@@ -54,6 +57,7 @@ impl From<toji_node::Error> for Error {
         let message = error.to_string();
         match error {
             Wounded | Forbidden | StaleCatalog(..) => Self::Aborted(message),
+            TooManyLocks => Self::Refused(message),
             Unexpected(write) => Self::Unexpected { write },
             TooOld(horizon) => Self::TooOld { horizon },
             Storage(Damaged { .. } | Missing(_)) => Self::Damaged(message),

@@ -33,8 +33,8 @@ pub(crate) enum Phase {
     Preparing,
     /// The deciding log may have the commit, so only it can say how this ends.
     Deciding,
-    Ended,
-    RolledBack,
+    Committed,
+    Aborted,
 }
 
 #[derive(Default)]
@@ -79,12 +79,19 @@ impl Transaction {
 
     /// Locks what a page covers, and reads its latest committed versions.
     pub async fn read(&self, read: &mut Read, lock: Lock) -> Result<Vec<Row>, Error> {
-        let result =
-            patiently!(&self.client, self.read_once(read, lock).await).map_err(Error::from);
-        if let Err(Error::Aborted(_)) = result {
-            self.rollback();
+        match patiently!(&self.client, self.read_once(read, lock).await).map_err(Error::from) {
+            Err(Error::Aborted(reason)) => Err(self.abort(reason)),
+            result => result,
         }
-        result
+    }
+
+    /// Rolls back, and gives the error to report. That is not `Aborted` if a commit has begun.
+    pub fn abort(&self, reason: impl Into<String>) -> Error {
+        self.rollback();
+        match self.progress.lock().phase {
+            Phase::Aborted => Error::Aborted(reason.into()),
+            _ => Error::Refused("The transaction has already been asked to commit".into()),
+        }
     }
 
     async fn read_once(&self, read: &mut Read, lock: Lock) -> Result<Vec<Row>, toji_node::Error> {
@@ -100,7 +107,6 @@ impl Transaction {
         let mut progress = self.progress.lock();
         if progress.phase == Phase::Open {
             self.end(&mut progress, None);
-            progress.phase = Phase::RolledBack;
         }
     }
 
@@ -133,7 +139,7 @@ impl Transaction {
     }
 
     pub(crate) fn end(&self, progress: &mut Progress, committed_at: Option<Timestamp>) {
-        progress.phase = Phase::Ended;
+        progress.phase = if committed_at.is_some() { Phase::Committed } else { Phase::Aborted };
         for node in std::mem::take(&mut progress.nodes).into_keys() {
             self.client.finish_later(node, Finish { txn: self.id, committed_at });
         }

@@ -12,6 +12,9 @@ use crate::sampler::WRITE_UNITS;
 use crate::state::Prepared;
 use crate::{Change, Error, Expect, Outcome, Placed, Rows, Ticket, TxnId};
 
+/// Enough for the reads of the largest commit.
+const LEAST_LOCK_LIMIT: usize = 250_000;
+
 /// Locks that cannot be wounded, and so must be released if their commit goes no further.
 struct Committing<'a> {
     leader: &'a Leader,
@@ -36,6 +39,10 @@ impl Committing<'_> {
 
 impl Leader {
     pub(crate) async fn locked_read(&self, call: &LockedRead) -> Result<(Rows, Ticket), Error> {
+        let most_locks = LEAST_LOCK_LIMIT.max(self.config.memtable_bytes / 64);
+        if self.locks.lock().is_overfull(call.locker.txn, most_locks) {
+            return Err(Error::TooManyLocks);
+        }
         let mode = if call.lock.exclusive { Mode::Write } else { Mode::Read };
         let claim = |span: &Span| Claim { span: span.clone(), mode, cells: call.lock.cells };
         let claims: Vec<_> = call.page.spans.iter().map(claim).collect();

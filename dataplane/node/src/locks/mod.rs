@@ -89,6 +89,12 @@ struct Session {
     change: Option<watch::Sender<()>>,
 }
 
+impl Session {
+    fn count(&self) -> usize {
+        self.keys.len() + self.ranges.iter().map(Ranges::count).sum::<usize>()
+    }
+}
+
 /// Ends when it is worth trying again.
 pub struct Wait(SmallVec<[watch::Receiver<()>; 2]>);
 
@@ -105,6 +111,8 @@ type Holds = SmallVec<[(Holder, Mode, CellSet); 1]>;
 pub struct Locks {
     tenure: u64,
     last_serial: u64,
+    /// The sum of the sessions' counts.
+    count: usize,
     sessions: BTreeMap<Holder, Session>,
     rows: BTreeMap<Bytes, Holds>,
     range_holders: BTreeSet<Holder>,
@@ -165,6 +173,16 @@ impl Locks {
             *claims = &claims[1..];
         }
         Ok(None)
+    }
+
+    /// Whether there are more than `most` locks, and this transaction is one of those with many.
+    pub fn is_overfull(&self, txn: TxnId, most: usize) -> bool {
+        const MANY: usize = 1000;
+        self.count > most
+            && self
+                .sessions
+                .get(&Holder::Running(txn))
+                .is_some_and(|session| session.count() > MANY)
     }
 
     /// From here on the transaction cannot be wounded.
@@ -306,6 +324,7 @@ impl Locks {
 
     fn grant(&mut self, holder: Holder, Claim { span, mode, cells }: &Claim) {
         let session = self.sessions.get_mut(&holder).expect("only a session is granted locks");
+        let before = session.count();
         match span {
             Span::Range(range) => {
                 session.ranges[*mode as usize].add(range.clone(), *cells);
@@ -322,6 +341,7 @@ impl Locks {
                 }
             }
         }
+        self.count = self.count + session.count() - before;
     }
 
     fn set_phase(&mut self, holder: Holder, phase: Phase) {
@@ -333,7 +353,9 @@ impl Locks {
 
     fn close(&mut self, holder: Holder) {
         self.range_holders.remove(&holder);
-        for key in self.sessions.remove(&holder).into_iter().flat_map(|session| session.keys) {
+        let Some(session) = self.sessions.remove(&holder) else { return };
+        self.count -= session.count();
+        for key in session.keys {
             if let std::collections::btree_map::Entry::Occupied(mut holds) = self.rows.entry(key) {
                 holds.get_mut().retain(|hold| hold.0 != holder);
                 if holds.get().is_empty() {

@@ -27,6 +27,10 @@ impl Ranges {
         self.meeting(span).map(|(_, (_, cells))| *cells).reduce(CellSet::union)
     }
 
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (KeyRange, CellSet)> {
         self.0
             .iter()

@@ -126,3 +126,17 @@ fn silence_and_fences_take_locks_away() {
     story.locks.end_commit(txn(3));
     assert!(story.locks.clear_fence().is_none());
 }
+
+#[test]
+fn only_a_large_transaction_overfills_the_table() {
+    let mut story = Story::new();
+    assert_eq!(story.lock(1, claim(Mode::Read, "a..c", None)), "granted");
+    for row in 0..2000_u32 {
+        let span = Span::Key(row.to_be_bytes().to_vec().into());
+        assert_eq!(story.lock(2, Claim { span, ..claim(Mode::Read, "", None) }), "granted");
+    }
+    assert!(story.locks.is_overfull(txn(2), 2000) && !story.locks.is_overfull(txn(2), 2001));
+    assert!(!story.locks.is_overfull(txn(1), 2000));
+    story.locks.wound(txn(2));
+    assert_eq!(story.locks.count, 1);
+}

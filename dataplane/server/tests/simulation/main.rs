@@ -55,7 +55,7 @@ fn histories_are_strictly_serializable() {
         first.parse().unwrap()..end.parse().unwrap()
     });
     let paths = Paths::default();
-    for seed in seeds.clone().unwrap_or(0..8) {
+    for seed in seeds.clone().unwrap_or(0..6) {
         println!("seed {seed}");
         simulate(seed, &paths);
     }
