@@ -13,6 +13,8 @@
 //!
 //! Start reading at `instance/plan.rs`.
 
+#![allow(clippy::duplicated_attributes, reason = "printer columns may have the same type")]
+
 pub mod conditions;
 pub mod database;
 pub mod definitions;

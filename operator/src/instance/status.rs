@@ -133,7 +133,9 @@ fn availability(observed: &Observed) -> Result<Cause, Cause> {
 fn redundancy(desired: &Desired) -> Result<Cause, Cause> {
     let zones = format!("the pods are in {}", desired.zones.join(", "));
     match desired.zones.len() {
-        0 => Err(Cause::new("NoZones", "the cluster had no zone labels when the volumes were made")),
+        0 => {
+            Err(Cause::new("NoZones", "the cluster had no zone labels when the volumes were made"))
+        }
         1 | 2 => Err(Cause::new("TooFewZones", zones)),
         _ => Ok(Cause::new("ThreeZones", zones)),
     }
