@@ -88,7 +88,7 @@ impl Reader {
             for batch in
                 keys.iter().take(1).map(std::slice::from_ref).chain(keys.chunks(WARMING_REQUESTS))
             {
-                join_all(batch.iter().map(|key| fetch(key))).await;
+                join_all(batch.iter().map(&fetch)).await;
             }
         }
     }

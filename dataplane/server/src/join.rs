@@ -166,7 +166,7 @@ impl Joiner<'_> {
                 )),
             }
         };
-        join_all(self.config.peers().iter().map(|address| greet(address))).await
+        join_all(self.config.peers().iter().map(greet)).await
     }
 }
 

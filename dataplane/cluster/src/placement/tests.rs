@@ -151,7 +151,8 @@ fn the_children_of_one_hot_root_are_spread() {
 
 #[test]
 fn hotspots_are_named_and_not_chased() {
-    let cases: [(fn(i64, i64) -> i64, _); 3] = [
+    type RowAt = fn(i64, i64) -> i64;
+    let cases: [(RowAt, _); 3] = [
         (|_, _| 42, Hotspot::Row(key_of(&[42]))),
         (|round, random| round * 1000 + random % 1000, Hotspot::RisingKey),
         (|round, random| ROWS - round * 1000 - random % 1000, Hotspot::FallingKey),
