@@ -12,3 +12,13 @@ pub mod server;
 pub mod sql;
 pub mod status;
 pub mod workload;
+
+use tokio::runtime::Builder;
+
+/// On one thread, tasks run strictly in turn, so calls that are ready together share a write.
+fn runtime(threads: usize) -> Builder {
+    let mut builder =
+        if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    builder.worker_threads(threads).enable_all();
+    builder
+}

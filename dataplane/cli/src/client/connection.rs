@@ -59,7 +59,8 @@ impl Connection {
                 let id = format!("{}.{number}.{attempt}", self.identity);
                 let id = id.try_into().expect("digits and dots are a valid header");
                 request.metadata_mut().insert("x-goog-spanner-request-id", id);
-                match send(self.channel.clone(), request).await {
+                // Boxed, or every caller would copy this large future again.
+                match Box::pin(send(self.channel.clone(), request)).await {
                     Err(status) if is_transient(&status) => last_failure = Some(status),
                     answer => return answer,
                 }

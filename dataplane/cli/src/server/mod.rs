@@ -13,7 +13,7 @@ pub use serve::Serve;
 pub use start::Start;
 use toji_env::{Env, LocalDisk};
 use toji_server::{Config, Pod, open_bucket};
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -58,9 +58,7 @@ impl Options {
             std::process::abort();
         }));
         let threads = self.threads.map_or(std::thread::available_parallelism()?.get(), usize::from);
-        let mut builder =
-            if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-        Ok(builder.worker_threads(threads).thread_stack_size(STACK_BYTES).enable_all().build()?)
+        Ok(crate::runtime(threads).thread_stack_size(STACK_BYTES).build()?)
     }
 
     async fn bind(&self, store: &str, config: Config) -> Result<Pod> {

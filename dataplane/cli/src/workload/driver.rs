@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use tokio::{
-    runtime::{Builder, Runtime},
+    runtime::Runtime,
     signal::unix::{SignalKind, signal},
     task::JoinSet,
     time::{Instant, interval_at},
@@ -37,7 +37,7 @@ pub struct Options {
 
 impl Options {
     pub fn runtime(&self) -> Result<Runtime> {
-        Ok(Builder::new_multi_thread().worker_threads(self.threads.into()).enable_all().build()?)
+        Ok(crate::runtime(self.threads.into()).build()?)
     }
 }
 
