@@ -1,3 +1,5 @@
+use std::process::ExitCode;
+
 use clap::Parser;
 use toji::{server, sql, status, workload};
 
@@ -23,13 +25,16 @@ enum Command {
     Status(status::Command),
 }
 
-fn main() -> anyhow::Result<()> {
-    match Command::parse() {
+fn main() -> ExitCode {
+    let result = match Command::parse() {
         Command::Start(command) => command.run(),
         Command::Serve(command) => command.run(),
         Command::Sql(command) => command.run(),
         Command::Splits(options) => options.show_splits(),
         Command::Workload(command) => command.run(),
         Command::Status(command) => command.run(),
-    }
+    };
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    eprintln!("Error: {error:#}");
+    ExitCode::FAILURE
 }
