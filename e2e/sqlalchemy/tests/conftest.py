@@ -1,10 +1,9 @@
 import pytest
+import sqlalchemy
 from opentelemetry.resourcedetector.gcp_resource_detector import GoogleCloudResourceDetector
 from opentelemetry.sdk.resources import Resource
 from sqlalchemy.dialects import registry
 from sqlalchemy.testing.plugin.pytestplugin import *  # noqa: F403
-
-import sqlalchemy
 
 # No setting stops the client from asking a cloud's metadata service for its region.
 GoogleCloudResourceDetector.detect = lambda _: Resource.get_empty()
