@@ -49,6 +49,12 @@ impl Heat {
         self.within(range).map(total).sum::<f64>() / WINDOW_ROUNDS as f64
     }
 
+    /// The standard error of [`Self::load`], which comes from sampling alone.
+    pub fn noise(&self, range: &KeyRange) -> f64 {
+        let squares = self.within(range).flatten().map(|(_, units)| units * units);
+        squares.sum::<f64>().sqrt() / WINDOW_ROUNDS as f64
+    }
+
     pub fn keys(&self, range: &KeyRange) -> Vec<Bytes> {
         let mut keys: Vec<_> = self.within(range).flatten().map(|(key, _)| key.clone()).collect();
         keys.sort();

@@ -6,13 +6,16 @@ use std::time::Duration;
 use bytes::Bytes;
 use toji_encoding::KeyRange;
 use toji_replication::LogId;
+use toji_txn::Map;
 
 use super::heat::Heat;
 
 /// A split may carry this part of a node's fair load, so that nodes can be evened out finely.
 const SPLITS_PER_SHARE: f64 = 6.0;
 /// Nodes that differ by less than this part of the mean are even enough.
-const TOLERANCE: f64 = 0.2;
+const TOLERANCE: f64 = 0.1;
+/// A difference in load counts only beyond so many standard errors, or chance would keep splits moving.
+const SIGNIFICANCE: f64 = 4.0;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Policy {
@@ -115,10 +118,9 @@ impl Layout<'_> {
             let pins = &self.pins[self.pins.partition_point(|pin| *pin <= split.range.start)..];
             let mut keys = pins[..pins.partition_point(|pin| *pin < split.range.end)].to_vec();
             if keys.is_empty() {
-                let by_load = (split.load > hot_load)
-                    .then(|| self.heat.cut(&split.range).ok())
-                    .flatten()
-                    .flatten();
+                let is_hot =
+                    split.load > hot_load + SIGNIFICANCE / 2.0 * self.heat.noise(&split.range);
+                let by_load = is_hot.then(|| self.heat.cut(&split.range).ok()).flatten().flatten();
                 let by_size =
                     split.middle.clone().filter(|_| split.bytes > self.policy.max_split_bytes);
                 keys.extend(
@@ -136,7 +138,13 @@ impl Layout<'_> {
 
     fn balance_load(&self) -> Option<Step> {
         let cold_load = self.cold_load();
-        self.balance(|split| split.load, self.policy.least_load, |split| split.load > cold_load)
+        // The gap between two nodes has the noise of both.
+        let noise = self.heat.noise(&Map::all_keys()) * (2.0 / self.staying.len() as f64).sqrt();
+        self.balance(
+            |split| split.load,
+            (self.policy.least_load, SIGNIFICANCE * noise),
+            |split| split.load > cold_load,
+        )
     }
 
     /// Only cold splits move for their size, so that this never undoes the balance of load.
@@ -144,7 +152,7 @@ impl Layout<'_> {
         let (cold_load, small) = (self.cold_load(), self.small_bytes());
         self.balance(
             |split| self.bulk(split),
-            small,
+            (small, 0.0),
             |split| split.load <= cold_load && self.bulk(split) >= small,
         )
     }
@@ -153,12 +161,12 @@ impl Layout<'_> {
     fn balance(
         &self,
         weight: impl Fn(&Split) -> f64,
-        least_gap: f64,
+        (least_gap, noise): (f64, f64),
         may_move: impl Fn(&Split) -> bool,
     ) -> Option<Step> {
         let totals = self.totals(&weight);
         let (&(to, lightest), others) = totals.split_first()?;
-        let least_gap = least_gap.max(TOLERANCE * self.share(&weight));
+        let least_gap = least_gap.max(TOLERANCE * self.share(&weight)) + noise;
         others.iter().rev().take_while(|(_, total)| total - lightest > least_gap).find_map(
             |&(from, total)| {
                 let gap = total - lightest;

@@ -132,7 +132,11 @@ fn load_spreads_between_root_rows_and_then_rests() {
     assert!(model.unevenness(|split| split.load) < 1.2);
     assert!(model.splits.keys().all(|start| key::root(&start[8..]).len() == start.len() - 8));
     model.run(20, uniform);
-    assert!(model.run(300, uniform) <= 4);
+    // Chance may yet divide a split that is near the limit, but nothing moves or merges.
+    let splits = model.splits.len();
+    let steps = model.run(300, uniform);
+    assert_eq!(steps, model.splits.len() - splits);
+    assert!(model.splits.len() < 48, "{} splits", model.splits.len());
 }
 
 #[test]
