@@ -149,22 +149,23 @@ impl Node {
             let lead = async {
                 let mut tenures = self.replica.tenure();
                 loop {
-                    let Some(tenure) = tenures.borrow_and_update().clone() else {
-                        tenures.changed().await.ok();
-                        continue;
-                    };
-                    let (reader, config) = (self.reader.clone(), self.config.clone());
-                    let (leader, duties) = Leader::new(
-                        self.replica.clone(),
-                        tenure.clone(),
-                        reader,
-                        config,
-                        oracle.clone(),
-                        deciders.clone(),
-                    );
-                    self.leader.send_replace(Some(leader));
-                    tenure.during(duties).await.ok();
-                    self.leader.send_replace(None);
+                    let tenure = tenures.borrow_and_update().clone();
+                    if let Some(tenure) = tenure {
+                        let (reader, config) = (self.reader.clone(), self.config.clone());
+                        let (leader, duties) = Leader::new(
+                            self.replica.clone(),
+                            tenure.clone(),
+                            reader,
+                            config,
+                            oracle.clone(),
+                            deciders.clone(),
+                        );
+                        self.leader.send_replace(Some(leader));
+                        tenure.during(duties).await.ok();
+                        self.leader.send_replace(None);
+                    }
+                    // A tenure that a failed proposal ended is still there until the replica notices.
+                    tenures.changed().await.ok();
                 }
             };
             tokio::select! {
