@@ -164,7 +164,7 @@ impl Node {
                         tenure.during(duties).await.ok();
                         self.leader.send_replace(None);
                     }
-                    // A tenure that a failed proposal ended is still there until the replica notices.
+                    // One that a failed proposal ended is still there until the replica notices.
                     tenures.changed().await.ok();
                 }
             };
