@@ -1,5 +1,5 @@
-//! A gRPC port. It stands on hyper itself, because the router and layers of tonic's server cost
-//! a tenth of a cached read, and because each connection needs an age of its own.
+//! A gRPC port. It stands on hyper itself, so that Spanner's calls skip the router and layers of
+//! tonic's server, and so that each connection can have an age of its own.
 
 use std::future::Future;
 use std::time::Duration;
