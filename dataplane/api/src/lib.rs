@@ -2,6 +2,7 @@
 //!
 //! - `spanner`: sessions, transactions, reads and queries. Start reading there.
 //! - `admin`: instances, databases and long-running operations.
+//! - `access`: who may call, and what each method demands.
 //! - `rest`: the same services as JSON over HTTP, routed by the protos' own annotations.
 //! - `status`: the one place where errors become gRPC statuses.
 //!
@@ -10,6 +11,7 @@
 //!   describe themselves. Only a read-write transaction lives on one pod, and others forward to it.
 //! - ABORTED is said only of a transaction that can never commit, since clients then run it again.
 
+mod access;
 mod admin;
 mod json;
 mod rest;
@@ -30,6 +32,8 @@ use toji_proto::google::spanner::v1::spanner_server::SpannerServer;
 use tonic::codec::CompressionEncoding::Gzip;
 use tonic::service::Routes;
 
+pub use crate::access::{Credentials, Gate, Guarded};
+pub use crate::rest::{is_address, refusal};
 use crate::spanner::{OpenTransactions, PooledSessions};
 
 /// A commit at its limit, with its bytes in base64.
@@ -89,15 +93,17 @@ impl Api {
     }
 
     /// The service that takes nearly every call, for a server that wants to reach it directly.
-    pub fn spanner_service(&self) -> SpannerServer<Self> {
+    pub fn spanner_service(&self) -> SpannerServer<Guarded> {
         let most = MAX_ADMIN_BYTES.max(self.databases.max_commit_bytes() / 2 * 3);
-        SpannerServer::new(self.clone()).accept_compressed(Gzip).max_decoding_message_size(most)
+        SpannerServer::new(Guarded(self.clone()))
+            .accept_compressed(Gzip)
+            .max_decoding_message_size(most)
     }
 
     fn spanner_routes(&self) -> Routes {
         macro_rules! serve {
             ($server:ident) => {
-                $server::new(self.clone())
+                $server::new(Guarded(self.clone()))
                     .accept_compressed(Gzip)
                     .max_decoding_message_size(MAX_ADMIN_BYTES)
             };

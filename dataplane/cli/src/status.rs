@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result};
 use serde_json::json;
-use toji_proto::toji::v1::{GetStatusRequest, control_client::ControlClient};
+use toji_proto::toji::v1::{GetStatusRequest, Load, control_client::ControlClient};
 
-use crate::client;
+use crate::{client, server::PeerFiles};
 
 #[derive(clap::Args)]
 pub struct Command {
@@ -14,15 +14,21 @@ pub struct Command {
     /// Print one JSON object.
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    files: PeerFiles,
 }
 
 impl Command {
     #[tokio::main(flavor = "current_thread")]
     pub async fn run(self) -> Result<()> {
-        let mut control = ControlClient::new(client::connect(&self.endpoint).await?);
+        let mut control =
+            ControlClient::new(client::dial(&self.endpoint, self.files.tls()?).await?);
         let status = control.get_status(GetStatusRequest {}).await;
         let status =
             status.with_context(|| format!("{} gave no status", self.endpoint))?.into_inner();
+        let (vitals, budget) =
+            (status.vitals.unwrap_or_default(), status.budget.unwrap_or_default());
+        let rounded = |figure: fn(Load) -> f64| vitals.load.map(|l| (figure(l) * 1000.0).round());
         let fields = [
             ("node", json!(status.node)),
             ("ready", json!(status.ready)),
@@ -36,6 +42,15 @@ impl Command {
             ("files", json!(status.files)),
             ("stored_bytes", json!(status.stored_bytes)),
             ("memtable_bytes", json!(status.memtable_bytes)),
+            ("cpu_millis", json!(rounded(|load| load.cores))),
+            ("cpu_budget_millis", json!(budget.cpu_millis)),
+            ("throttled_permille", json!(rounded(|load| load.throttled))),
+            ("queue_millis", json!(rounded(|load| load.queue_seconds))),
+            ("resident_bytes", json!(vitals.resident_bytes)),
+            ("memory_bytes", json!(budget.memory_bytes)),
+            ("disk_is_full", json!(vitals.disk_is_full)),
+            ("format", json!(status.format)),
+            ("newest_format", json!(status.newest_format)),
         ];
         if self.json {
             println!("{}", serde_json::Value::from_iter(fields));

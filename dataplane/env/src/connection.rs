@@ -25,6 +25,7 @@ const LINGER: Duration = Duration::from_secs(5);
 pub struct Connection {
     reader: Pin<Box<dyn AsyncRead + Send>>,
     outbox: Arc<Mutex<Outbox>>,
+    names: Option<Vec<String>>,
     _dropped: oneshot::Sender<()>,
 }
 
@@ -56,7 +57,17 @@ impl Connection {
             outbox.ending = Some(ending);
             wake(&mut outbox.writer);
         });
-        Self { reader: Box::pin(reader), outbox, _dropped }
+        Self { reader: Box::pin(reader), outbox, names: None, _dropped }
+    }
+
+    pub(crate) fn proving(mut self, names: Vec<String>) -> Self {
+        self.names = Some(names);
+        self
+    }
+
+    /// The DNS names in the client's verified certificate. `None` unless it was accepted by TLS.
+    pub fn client_names(&self) -> Option<&[String]> {
+        self.names.as_deref()
     }
 
     fn close(&self) {
@@ -84,6 +95,7 @@ async fn send(outbox: &Mutex<Outbox>, mut socket: impl AsyncWrite + Unpin) -> io
             return socket.shutdown().await;
         }
         socket.write_all(&bytes).await?;
+        socket.flush().await?;
         bytes.clear();
         bytes.shrink_to(KEPT_BYTES);
     }

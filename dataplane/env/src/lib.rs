@@ -3,7 +3,7 @@
 //!
 //! An [`Env`] is one pod's world. [`Env::real`] is the machine's, and the `simulated` feature
 //! adds one on turmoil. Monotonic time is Tokio's in both, so `tokio::time` may be used directly.
-//! [`peers`] carries calls between pods over the network.
+//! [`peers`] carries calls between pods over the network, and [`tls`] protects the real one.
 
 mod connection;
 mod disk;
@@ -12,19 +12,23 @@ pub mod peers;
 mod real;
 #[cfg(feature = "simulated")]
 pub mod simulated;
+pub mod tls;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use connection::Connection;
 pub use disk::{AppendFile, Disk};
-pub use network::{Listener, Network};
+pub use network::{Audience, Listener, Network};
 use parking_lot::Mutex;
 use rand::rngs::SmallRng;
 use rand::{RngCore, SeedableRng};
 pub use real::LocalDisk;
 use toji_encoding::Timestamp;
+use tokio::sync::watch;
 pub use tokio::time::Instant;
+
+use crate::tls::Tls;
 
 #[derive(Clone)]
 pub struct Env(Arc<World>);
@@ -38,10 +42,15 @@ struct World {
 
 impl Env {
     pub fn real() -> Self {
+        Self::secured(watch::channel(Tls::default()).1)
+    }
+
+    /// The real world, where each new connection is protected as `tls` says at the time.
+    pub fn secured(tls: watch::Receiver<Tls>) -> Self {
         Self(Arc::new(World {
             wall_clock: Box::new(real::wall_clock),
             random: Mutex::new(SmallRng::from_os_rng()),
-            network: Arc::new(real::Tcp),
+            network: Arc::new(real::Tcp(tls)),
             has_threads: true,
         }))
     }

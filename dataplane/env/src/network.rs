@@ -13,8 +13,16 @@ use crate::{Connection, Env};
 /// Addresses are `host:port`.
 #[async_trait]
 pub trait Network: Send + Sync + 'static {
-    async fn listen(&self, address: &str) -> io::Result<Listener>;
+    async fn listen(&self, address: &str, audience: Audience) -> io::Result<Listener>;
     async fn connect(&self, address: &str) -> io::Result<Connection>;
+}
+
+/// Whom a port is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Audience {
+    Grpc,
+    Http,
+    Peers,
 }
 
 pub struct Listener {

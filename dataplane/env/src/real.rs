@@ -14,8 +14,11 @@ use bytes::Bytes;
 use futures::StreamExt;
 use toji_encoding::Timestamp;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::time::timeout;
 
-use crate::{AppendFile, Connection, Disk, Listener, Network};
+use crate::tls::Tls;
+use crate::{AppendFile, Audience, Connection, Disk, Listener, Network};
 
 pub fn wall_clock() -> Timestamp {
     Timestamp(0).plus(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
@@ -30,32 +33,42 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
     }
 }
 
-pub struct Tcp;
+pub struct Tcp(pub watch::Receiver<Tls>);
 
 #[async_trait]
 impl Network for Tcp {
-    async fn listen(&self, address: &str) -> io::Result<Listener> {
+    async fn listen(&self, address: &str, audience: Audience) -> io::Result<Listener> {
+        const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
         let listener = TcpListener::bind(address).await?;
         let address = listener.local_addr()?.to_string();
-        let connections = futures::stream::unfold(listener, |listener| async {
-            let accepted = listener.accept().await.and_then(|(socket, _)| connection(socket));
+        let sockets = futures::stream::unfold(listener, |listener| async {
+            let accepted = listener.accept().await.and_then(|(socket, _)| prompt(socket));
             if accepted.is_err() {
                 // Usually there are no descriptors left, and trying again at once would spin.
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
             Some((accepted, listener))
         });
-        Ok(Listener { address, connections: connections.boxed() })
+        let tls = self.0.clone();
+        let handshakes = sockets.map(move |socket| {
+            let tls = tls.borrow().clone();
+            async move {
+                let accepted = timeout(HANDSHAKE_LIMIT, tls.accept(socket?, audience)).await?;
+                accepted.inspect_err(|error| tracing::debug!(?audience, %error, "refused"))
+            }
+        });
+        // Each holds a descriptor, which bounds them. With a lower bound, idle ones would shut others out.
+        Ok(Listener { address, connections: handshakes.buffer_unordered(usize::MAX).boxed() })
     }
 
     async fn connect(&self, address: &str) -> io::Result<Connection> {
-        connection(TcpStream::connect(address).await?)
+        let tls = self.0.borrow().clone();
+        tls.connect(prompt(TcpStream::connect(address).await?)?, address).await
     }
 }
 
-fn connection(socket: TcpStream) -> io::Result<Connection> {
-    socket.set_nodelay(true)?;
-    Ok(Connection::new(socket.into_split()))
+fn prompt(socket: TcpStream) -> io::Result<TcpStream> {
+    socket.set_nodelay(true).map(|()| socket)
 }
 
 /// A folder that this process has to itself.

@@ -14,7 +14,7 @@ use rand::{Rng, SeedableRng};
 use toji_encoding::Timestamp;
 use turmoil::net::{TcpListener, TcpStream};
 
-use crate::{AppendFile, Connection, Disk, Env, Listener, Network, World};
+use crate::{AppendFile, Audience, Connection, Disk, Env, Listener, Network, World};
 
 impl Env {
     /// `clock_start` is what this host's wall clock read when the simulation began.
@@ -34,7 +34,7 @@ struct Turmoil;
 
 #[async_trait]
 impl Network for Turmoil {
-    async fn listen(&self, address: &str) -> io::Result<Listener> {
+    async fn listen(&self, address: &str, _: Audience) -> io::Result<Listener> {
         let listener = TcpListener::bind(address).await?;
         let connections = futures::stream::unfold(listener, |listener| async {
             Some((

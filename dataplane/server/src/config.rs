@@ -1,12 +1,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use toji_api::Credentials;
 use toji_cluster::Settings;
+use toji_proto::toji::v1::Vitals;
+use tokio::sync::watch;
 
 use crate::Error;
+use crate::format::NEWEST_FORMAT;
 
 const MAX_MEMTABLE_BYTES: usize = 64 << 20;
-const MIN_MEMORY_BYTES: usize = 64 << 20;
+pub const MIN_MEMORY_BYTES: usize = 64 << 20;
 /// What a lone pod calls itself, wherever it listens.
 const LONE_ADDRESS: &str = "self";
 
@@ -23,6 +27,12 @@ pub struct Config {
     pub memtable_bytes: usize,
     pub memtable_age: Duration,
     pub cluster: Settings,
+    /// Who may call the API. `None` lets anyone do anything.
+    pub credentials: Option<watch::Receiver<Credentials>>,
+    /// Whoever runs the pod keeps these up to date.
+    pub vitals: watch::Sender<Vitals>,
+    /// Tests of upgrades raise it, to stand in for a later release.
+    pub newest_format: u32,
 }
 
 /// A pod's place among others. Addresses are those of internal ports.
@@ -50,6 +60,9 @@ impl Config {
             memtable_bytes: (memory_bytes / 16).min(MAX_MEMTABLE_BYTES),
             memtable_age: Duration::from_secs(60),
             cluster: Settings::default(),
+            credentials: None,
+            vitals: Default::default(),
+            newest_format: NEWEST_FORMAT,
         }
     }
 

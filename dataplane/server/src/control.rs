@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use toji_encoding::KeyRange;
 use toji_proto::toji::v1::control_server::Control;
-use toji_proto::toji::v1::{
-    GetStatusRequest, MoveRangeRequest, MoveRangeResponse, PodStatus, ResizeRequest, ResizeResponse,
-};
+use toji_proto::toji::v1::*;
 use tonic::{Request, Response, Status};
 
+use crate::config::MIN_MEMORY_BYTES;
 use crate::pod::Shared;
 
 pub struct ControlService(pub Arc<Shared>);
@@ -20,6 +19,44 @@ impl Control for ControlService {
         _: Request<GetStatusRequest>,
     ) -> Result<Response<PodStatus>, Status> {
         Ok(Response::new(self.0.status()))
+    }
+
+    async fn set_budget(
+        &self,
+        request: Request<Budget>,
+    ) -> Result<Response<SetBudgetResponse>, Status> {
+        let budget = request.into_inner();
+        if budget.memory_bytes < MIN_MEMORY_BYTES as u64 {
+            return Err(Status::invalid_argument("a pod needs at least 64 MiB of memory"));
+        }
+        *self.0.budget.lock() = budget;
+        Ok(Response::new(SetBudgetResponse {}))
+    }
+
+    async fn get_hotspot(
+        &self,
+        _: Request<GetHotspotRequest>,
+    ) -> Result<Response<Hotspot>, Status> {
+        let splits = self.0.contact.splits(toji_txn::Map::all_keys()).await.map_err(status)?;
+        let total: f64 = splits.iter().map(|split| split.load).sum();
+        let hot = splits.iter().filter_map(|split| Some((split.load, split.hotspot.as_ref()?)));
+        let hottest = hot.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(load, hotspot)| {
+            let cause = match hotspot {
+                toji_cluster::Hotspot::Row(_) => "one row",
+                toji_cluster::Hotspot::RisingKey => "a key that only rises",
+                toji_cluster::Hotspot::FallingKey => "a key that only falls",
+            };
+            Hotspot { share: load / total, cause: cause.into() }
+        });
+        Ok(Response::new(hottest.unwrap_or_default()))
+    }
+
+    async fn finalize_format(
+        &self,
+        request: Request<FinalizeFormatRequest>,
+    ) -> Result<Response<FinalizeFormatResponse>, Status> {
+        self.0.formats.finalize(request.get_ref().format).await?;
+        Ok(Response::new(FinalizeFormatResponse {}))
     }
 
     async fn move_range(
@@ -50,8 +87,15 @@ fn status(error: toji_cluster::Error) -> Status {
 
 impl Shared {
     pub fn status(&self) -> PodStatus {
-        let mut status =
-            PodStatus { node: self.config.node(), ready: true, ..PodStatus::default() };
+        let mut status = PodStatus {
+            node: self.config.node(),
+            ready: true,
+            vitals: Some(*self.config.vitals.borrow()),
+            budget: Some(*self.budget.lock()),
+            format: self.formats.in_use(),
+            newest_format: self.config.newest_format,
+            ..PodStatus::default()
+        };
         if let Err(not_ready) = self.readiness.get() {
             (status.ready, status.reason, status.message) =
                 (false, format!("{:?}", not_ready.reason), not_ready.message);

@@ -10,7 +10,7 @@ use hyper::body::Incoming;
 use hyper::server::conn::http2::Builder;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use toji_api::Api;
+use toji_api::{Credentials, Gate, Guarded};
 use toji_env::{Connection, Env, Listener};
 use toji_proto::google::spanner::v1::spanner_server::SpannerServer;
 use tokio::sync::watch;
@@ -19,19 +19,23 @@ use tonic::service::Routes;
 use tower::Service;
 
 const SPANNER_PATH: &str = "/google.spanner.v1.Spanner/";
+/// A probe, which needs no credential.
+const HEALTH_PATH: &str = "/grpc.health.v1.Health/Check";
 const WINDOW_BYTES: u32 = 4 << 20;
 const MAX_CALLS_PER_CONNECTION: u32 = 4096;
 /// A Service balances connections and not calls, so clients are asked to connect anew, at between
 /// this age and twice it. That is how they come to use new pods. Their calls are left to finish.
 const CONNECTION_AGE: Duration = Duration::from_secs(20);
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Port {
     pub routes: Routes,
     /// Gets its calls without the router.
-    pub spanner: Option<SpannerServer<Api>>,
+    pub spanner: Option<SpannerServer<Guarded>>,
     /// Draws each connection's age, where connections are to be shed.
     pub shedding: Option<Env>,
+    /// Who may call, unless anyone who can connect may.
+    pub credentials: Option<watch::Receiver<Credentials>>,
 }
 
 impl Port {
@@ -54,11 +58,19 @@ impl Port {
 
     async fn serve_connection(self, connection: Connection, mut stopping: watch::Receiver<()>) {
         let too_old = self.too_old();
-        let dispatch = move |request: hyper::Request<Incoming>| match &self.spanner {
-            Some(spanner) if request.uri().path().starts_with(SPANNER_PATH) => {
-                spanner.clone().call(request)
+        let gate = self.credentials.map(|all| Gate::new(all, connection.client_names()));
+        let dispatch = move |mut request: hyper::Request<Incoming>| {
+            if let Some(Err(refusal)) = gate.as_ref().map(|gate| gate.admit(&mut request))
+                && request.uri().path() != HEALTH_PATH
+            {
+                return futures::future::ok(refusal.into_http()).boxed();
             }
-            _ => self.routes.clone().call(request).boxed(),
+            match &self.spanner {
+                Some(spanner) if request.uri().path().starts_with(SPANNER_PATH) => {
+                    spanner.clone().call(request)
+                }
+                _ => self.routes.clone().call(request).boxed(),
+            }
         };
         let served = Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())

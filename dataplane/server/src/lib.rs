@@ -8,6 +8,7 @@ mod bucket;
 mod config;
 mod control;
 mod engine;
+mod format;
 mod grpc;
 mod http;
 mod join;
@@ -19,6 +20,7 @@ use std::io;
 pub use bucket::open_bucket;
 pub use config::{Config, Membership};
 pub use pod::Pod;
+pub use toji_api::Credentials;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

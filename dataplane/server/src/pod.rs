@@ -11,7 +11,8 @@ use parking_lot::Mutex;
 use toji_cluster::{Claims, Contact};
 use toji_database::Databases;
 use toji_env::peers::Peers;
-use toji_env::{Disk, Env, Listener};
+use toji_env::{Audience, Disk, Env, Listener};
+use toji_proto::toji::v1::Budget;
 use toji_proto::toji::v1::control_server::ControlServer;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
@@ -21,6 +22,7 @@ use tower::ServiceExt;
 
 use crate::control::ControlService;
 use crate::engine::Engine;
+use crate::format::Formats;
 use crate::grpc::Port;
 use crate::join::Joiner;
 use crate::status::{Readiness, Reason};
@@ -50,6 +52,8 @@ pub(crate) struct Shared {
     pub config: Config,
     pub readiness: Readiness,
     pub contact: Contact,
+    pub formats: Formats,
+    pub budget: Mutex<Budget>,
     pub routes: OnceLock<ApiRoutes>,
     engine: OnceLock<Arc<Engine>>,
 }
@@ -74,15 +78,16 @@ impl Pod {
         config: Config,
     ) -> Result<Self, Error> {
         config.check()?;
-        let listen = async |address: &str| {
+        let listen = async |address: &str, audience| {
             env.network()
-                .listen(address)
+                .listen(address, audience)
                 .await
                 .map_err(|cause| Error::Listen { address: address.to_owned(), cause })
         };
-        let (public, http) = (listen(&config.listen).await?, listen(&config.http_listen).await?);
+        let public = listen(&config.listen, Audience::Grpc).await?;
+        let http = listen(&config.http_listen, Audience::Http).await?;
         let internal = match &config.membership {
-            Some(membership) => Some(listen(&membership.peer_listen).await?),
+            Some(membership) => Some(listen(&membership.peer_listen, Audience::Peers).await?),
             None => None,
         };
         let peers = Peers::new(env.clone(), config.address());
@@ -90,6 +95,8 @@ impl Pod {
         let (routes, engine) = Default::default();
         Ok(Self {
             shared: Arc::new(Shared {
+                formats: Formats::new(bucket.clone(), config.newest_format),
+                budget: Budget { cpu_millis: 0, memory_bytes: config.memory_bytes as u64 }.into(),
                 config,
                 readiness: Readiness::new(),
                 contact,
@@ -138,7 +145,7 @@ impl Pod {
         let mut servers = JoinSet::new();
         servers.spawn(http::serve(http, self.shared.clone()).map(drop));
         if let Some(listener) = internal {
-            let port = Port { routes: self.internal_routes(), spanner: None, shedding: None };
+            let port = Port { routes: self.internal_routes(), ..Port::default() };
             servers.spawn(port.serve(listener, std::future::pending().boxed()));
         }
 
@@ -151,6 +158,7 @@ impl Pod {
             routes: engine.api.grpc_routes().prepare(),
             spanner: Some(engine.api.spanner_service()),
             shedding: self.shared.config.membership.is_some().then(|| self.env.clone()),
+            credentials: self.shared.config.credentials.clone(),
         };
         let (readiness, mut api) = (self.shared.readiness.clone(), JoinSet::new());
         api.spawn(async move {
@@ -182,6 +190,7 @@ impl Pod {
         let place = Joiner { env, config, disk: &**disk, peers, claims, contact }
             .join(&shared.readiness)
             .await?;
+        shared.formats.check(&shared.readiness).await?;
         let engine = Engine::open(
             env,
             config,

@@ -5,9 +5,9 @@ mod routes;
 
 use axum::body::{Body, to_bytes};
 use axum::extract::{Request, State};
+use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, HOST, ORIGIN};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, stream};
 use prost::Message;
@@ -20,21 +20,27 @@ use tonic::Status;
 use tonic::service::Routes;
 
 use crate::MAX_MESSAGE_BYTES;
+use crate::access::Credential;
 use crate::json::to_json;
 use crate::status::to_status;
 
 /// Passed on to the services.
-const HEADERS: [&str; 2] = ["authorization", "x-goog-spanner-request-id"];
+const HEADERS: [&str; 1] = ["x-goog-spanner-request-id"];
 
 pub fn router(services: Routes) -> axum::Router {
     axum::Router::new().route("/v1/{*path}", axum::routing::any(handle)).with_state(services)
 }
 
 async fn handle(State(services): State<Routes>, request: Request) -> Response {
-    let (status, body) = match call(services, request).await {
-        Ok(body) => (StatusCode::OK, body),
-        Err(status) => (describe(status.code()).0, error_json(&status).to_string().into()),
-    };
+    call(services, request).await.map_or_else(refusal, |body| respond(StatusCode::OK, body))
+}
+
+/// An error in its REST form.
+pub fn refusal(status: Status) -> Response {
+    respond(describe(status.code()).0, error_json(&status).to_string().into())
+}
+
+fn respond(status: StatusCode, body: Body) -> Response {
     (status, [(CONTENT_TYPE, "application/json; charset=utf-8")], body).into_response()
 }
 
@@ -46,6 +52,8 @@ async fn call(services: Routes, request: Request) -> Result<Body, Status> {
         .iter()
         .filter_map(|&name| Some((name.try_into().ok()?, head.headers.get(name)?.clone())));
     *request.metadata_mut() = tonic::metadata::MetadataMap::from_headers(headers.collect());
+    // The caller's credential is among these.
+    *request.extensions_mut() = head.extensions.clone();
 
     let method = &route.method;
     let path = format!("/{}/{}", method.parent_service().full_name(), method.name());
@@ -79,7 +87,7 @@ async fn call(services: Routes, request: Request) -> Result<Body, Status> {
 }
 
 async fn read_request(head: &Parts, body: Body) -> Result<(&'static Route, DynamicMessage)> {
-    refuse_other_origins(&head.headers)?;
+    refuse_other_origins(head)?;
     let path = percent_encoding::percent_decode_str(head.uri.path()).decode_utf8_lossy();
     let (route, name) = Route::find(head.method.as_str(), &path).ok_or_else(|| {
         Error::not_found(format!("No method is served at {} {path}", head.method))
@@ -113,15 +121,19 @@ fn is_about_transport(parameter: &str) -> bool {
 }
 
 /// A browser lets any page send a request here, and says so in one of these headers.
-fn refuse_other_origins(headers: &HeaderMap) -> Result<()> {
+fn refuse_other_origins(head: &Parts) -> Result<()> {
+    let headers = &head.headers;
     let text = |name| headers.get::<&str>(name).map(|value| value.to_str().unwrap_or("unreadable"));
     let origin = text(ORIGIN.as_str())
         .map(|origin| origin.split_once("://").map_or(origin, |(_, host)| host));
     let is_own = origin.is_none_or(|origin| Some(origin) == text(HOST.as_str()))
         && text("sec-fetch-site").is_none_or(|site| matches!(site, "same-origin" | "none"));
     // A page can point its own name at this server, but it cannot take an address or `localhost`.
+    // Nor could it get through TLS under that name.
     let is_from_page = origin.is_some() || text("sec-fetch-site").is_some();
-    if is_own && (!is_from_page || text(HOST.as_str()).is_some_and(is_address)) {
+    let is_true_name =
+        Credential::of(&head.extensions).is_some() || text(HOST.as_str()).is_some_and(is_address);
+    if is_own && (!is_from_page || is_true_name) {
         return Ok(());
     }
     let message =
@@ -129,7 +141,8 @@ fn refuse_other_origins(headers: &HeaderMap) -> Result<()> {
     Err(Error::new(Code::PermissionDenied, message))
 }
 
-fn is_address(host: &str) -> bool {
+/// Whether a `Host` header is an IP address or `localhost`.
+pub fn is_address(host: &str) -> bool {
     let authority = host.parse::<axum::http::uri::Authority>();
     authority.is_ok_and(|authority| {
         let host = authority.host().trim_matches(['[', ']']);

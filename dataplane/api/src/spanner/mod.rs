@@ -20,6 +20,7 @@ pub use sessions::PooledSessions;
 use toji_database::Result;
 use toji_proto::google::spanner::v1::spanner_server::Spanner;
 use toji_proto::google::spanner::v1::*;
+pub use tokens::is_read_only_id;
 use tonic::{Request, Status};
 
 use crate::Api;

@@ -58,6 +58,10 @@ impl TransactionId {
     }
 }
 
+pub fn is_read_only_id(bytes: &[u8]) -> bool {
+    matches!(record::decode(bytes), Ok(TransactionId::ReadOnly(_)))
+}
+
 /// A statement gives the same rows in the same order for the same timestamp and seed, so a stream
 /// resumes by running it again and leaving out those that were sent.
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -7,25 +7,36 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use toji_env::Env;
+use toji_env::{Env, tls::Tls};
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tonic::{
     Code, Request, Status,
-    transport::{Channel, Endpoint},
+    service::interceptor::InterceptedService,
+    transport::{self, Endpoint},
 };
+
+use super::credentials::{Bearer, Credentials};
 
 /// How long a call may take, its retries included.
 const DEADLINE: Duration = Duration::from_secs(60);
 /// How long a peer may be silent before the connection is made anew.
 const SILENCE: Duration = Duration::from_secs(5);
 
-pub async fn connect(address: &str) -> Result<Channel> {
+pub type Channel = InterceptedService<transport::Channel, Bearer>;
+
+pub async fn connect(address: &str, credentials: &Credentials) -> Result<Channel> {
+    let bearer = credentials.bearer()?;
+    Ok(InterceptedService::new(dial(address, credentials.tls()?).await?, bearer))
+}
+
+pub async fn dial(address: &str, tls: Tls) -> Result<transport::Channel> {
     Endpoint::from_shared(format!("http://{address}"))
         .with_context(|| format!("`{address}` is not HOST:PORT"))?
         .connect_timeout(SILENCE)
         .http2_keep_alive_interval(SILENCE)
         .keep_alive_timeout(SILENCE)
-        .connect_with_connector(Env::real().connector(address))
+        .connect_with_connector(Env::secured(watch::channel(tls).1).connector(address))
         .await
         .with_context(|| format!("cannot connect to {address}"))
 }
@@ -38,8 +49,8 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn open(address: &str) -> Result<Self> {
-        let channel = connect(address).await?;
+    pub async fn open(address: &str, credentials: &Credentials) -> Result<Self> {
+        let channel = connect(address, credentials).await?;
         let identity = format!("1.{:016x}.1.1", fastrand::u64(..));
         Ok(Self { channel, identity, requests: AtomicU64::new(1) })
     }

@@ -3,6 +3,7 @@
 mod admin;
 mod chunks;
 mod connection;
+pub(crate) mod credentials;
 mod rows;
 mod transaction;
 
@@ -17,7 +18,8 @@ use tonic::Status;
 
 pub(crate) use chunks::Chunks;
 use connection::Connection;
-pub(crate) use connection::connect;
+pub(crate) use connection::{Channel, connect, dial};
+pub use credentials::Credentials;
 pub use rows::{Rows, delete, insert, int, key, prefix, query, read, text, upsert};
 
 /// Which servers to call.
@@ -30,6 +32,8 @@ pub struct Target {
     /// Connections to each endpoint.
     #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..))]
     pub connections: u16,
+    #[command(flatten)]
+    pub credentials: Credentials,
 }
 
 /// A database's session on one connection. Clones share both.
@@ -45,7 +49,7 @@ impl Client {
         let mut connections = Vec::new();
         for _ in 0..target.connections {
             for endpoint in &target.endpoints {
-                connections.push(Arc::new(Connection::open(endpoint).await?));
+                connections.push(Arc::new(Connection::open(endpoint, &target.credentials).await?));
             }
         }
         let first = connections.first().context("no endpoint was given")?;

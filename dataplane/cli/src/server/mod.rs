@@ -1,5 +1,8 @@
 //! The commands that run a pod: `start` on a laptop, and `serve` among others.
 
+mod ballast;
+mod meter;
+mod security;
 mod serve;
 mod start;
 
@@ -9,9 +12,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use security::ApiFiles;
+pub use security::PeerFiles;
 pub use serve::Serve;
 pub use start::Start;
-use toji_env::{Env, LocalDisk};
+use toji_env::LocalDisk;
 use toji_server::{Config, Pod, open_bucket};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
@@ -30,8 +35,10 @@ struct Options {
     /// The REST API, /metrics, /healthz and /readyz.
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9020")]
     http_listen: String,
-    /// Listen beyond loopback, although there is no TLS and anyone who connects can do anything.
-    #[arg(long)]
+    #[command(flatten)]
+    security: ApiFiles,
+    /// Listen beyond loopback without TLS, so that anyone who connects can do anything.
+    #[arg(long, conflicts_with = "tls_cert")]
     insecure: bool,
     /// The threads that serve calls [default: one for each CPU].
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
@@ -61,18 +68,22 @@ impl Options {
         Ok(crate::runtime(threads).thread_stack_size(STACK_BYTES).build()?)
     }
 
-    async fn bind(&self, store: &str, config: Config) -> Result<Pod> {
+    async fn bind(&self, store: &str, peers: &PeerFiles, mut config: Config) -> Result<Pod> {
         let internal = config.membership.as_ref().map(|membership| &membership.peer_listen);
-        for address in [&self.listen, &self.http_listen].into_iter().chain(internal) {
+        let api = [&self.listen, &self.http_listen].into_iter();
+        let plain = api.filter(|_| !self.security.are_given());
+        for address in plain.chain(internal.filter(|_| !peers.are_given())) {
             let mut resolved =
                 address.to_socket_addrs().with_context(|| format!("cannot listen on {address}"))?;
             ensure!(
                 self.insecure || resolved.all(|address| address.ip().is_loopback()),
-                "{address} is not a loopback address, and TLS is not implemented; pass --insecure to listen there anyway"
+                "{address} is not a loopback address, so it needs a certificate for TLS; pass --insecure to listen there without one"
             );
         }
         let disk = Arc::new(open_folder(&self.data_dir)?);
-        Ok(Pod::bind(Env::real(), disk, open_bucket(store)?, config).await?)
+        let env = security::enforce(&self.security, peers, &mut config)?;
+        tokio::spawn(meter::run(config.vitals.clone()));
+        Ok(Pod::bind(env, disk, open_bucket(store)?, config).await?)
     }
 }
 

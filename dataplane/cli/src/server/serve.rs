@@ -1,7 +1,7 @@
-use anyhow::Result;
+use anyhow::{Context, Result};
 use toji_server::{Config, Membership};
 
-use super::{Options, log_at, stop_signal};
+use super::{Options, PeerFiles, ballast, log_at, stop_signal};
 
 #[derive(clap::Args)]
 pub struct Serve {
@@ -25,17 +25,27 @@ pub struct Serve {
     /// Those of node 1's pods.
     #[arg(long, value_name = "A,B,C", value_delimiter = ',', required = true)]
     seeds: Vec<String>,
+    #[command(flatten)]
+    files: PeerFiles,
+    /// For tests of upgrades: stand in for a release that has this stored format.
+    #[arg(long, hide = true, env = "TOJI_NEWEST_FORMAT")]
+    newest_format: Option<u32>,
 }
 
 impl Serve {
     pub fn run(self) -> Result<()> {
-        let Self { options, store, node, peer_listen, advertise, peers, seeds } = self;
+        let Self { options, store, node, peer_listen, advertise, peers, seeds, files, .. } = self;
         log_at("warn,toji=info,openraft=off", true);
         let membership = Some(Membership { node, peer_listen, advertise, peers, seeds });
+        let mut config = Config { membership, ..options.config() };
+        config.newest_format = self.newest_format.unwrap_or(config.newest_format);
+        let disk_is_full = ballast::settle(&options.data_dir)
+            .with_context(|| format!("the data folder {:?} cannot be used", options.data_dir))?;
+        config.vitals.send_modify(|vitals| vitals.disk_is_full = disk_is_full);
         let runtime = options.runtime()?;
         let result = runtime.block_on(async {
             let stop = stop_signal()?;
-            let pod = options.bind(&store, Config { membership, ..options.config() }).await?;
+            let pod = options.bind(&store, &files, config).await?;
             Ok(pod.run(stop).await?)
         });
         runtime.shutdown_background();

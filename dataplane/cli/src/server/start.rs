@@ -22,7 +22,7 @@ pub struct Start {
     #[arg(long, value_name = "FILE", requires = "database")]
     schema: Option<PathBuf>,
     /// Create the database `game`, with players and their items, unless it exists.
-    #[arg(long, conflicts_with = "database")]
+    #[arg(long, conflicts_with_all = ["database", "tls_cert"])]
     demo: bool,
 }
 
@@ -40,7 +40,11 @@ impl Start {
             let stop = stop_signal()?;
             let pod = self
                 .options
-                .bind(self.store.as_ref().unwrap_or(&own_store), self.options.config())
+                .bind(
+                    self.store.as_ref().unwrap_or(&own_store),
+                    &Default::default(),
+                    self.options.config(),
+                )
                 .await?;
             tokio::select! {
                 result = pod.run(stop) => Ok(result?),
@@ -70,10 +74,16 @@ impl Start {
         }
 
         println!("Toji is ready, with its data in {}.\n", self.options.data_dir.display());
-        println!("  gRPC      {grpc}\n  HTTP      http://{}", pod.http_address());
+        let is_secure = self.options.security.are_given();
+        let scheme = if is_secure { "https" } else { "http" };
+        println!("  gRPC      {grpc}\n  HTTP      {scheme}://{}", pod.http_address());
         match self.database.as_deref().or(self.demo.then_some(DEMO_DATABASE)) {
             Some(name) => println!("  Database  {}", toji_database::names::qualify(name)),
             None => println!("  Instance  projects/default/instances/default"),
+        }
+        if is_secure {
+            println!("\nClients need TLS, with a certificate or a token.");
+            return Ok(());
         }
         println!(
             "\nPoint Google's Spanner clients at it:\n\n  export SPANNER_EMULATOR_HOST={grpc}\n"

@@ -9,7 +9,8 @@ use toji_proto::google::longrunning::{
 };
 use toji_proto::google::spanner::admin::database::v1::database_admin_client::DatabaseAdminClient;
 use toji_proto::google::spanner::admin::database::v1::*;
-use tonic::transport::Channel;
+
+use crate::client::Channel;
 use tonic::{Code, Status};
 
 use super::shell::{code_of, interruptible};

@@ -20,6 +20,8 @@ use output::Format;
 use shell::Shell;
 use tokio::runtime::Runtime;
 
+use crate::client::{Credentials, connect};
+
 #[derive(clap::Args)]
 pub struct Command {
     #[command(flatten)]
@@ -44,6 +46,8 @@ pub struct Options {
     /// How to print rows.
     #[arg(long, value_enum, default_value = "table")]
     format: Format,
+    #[command(flatten)]
+    credentials: Credentials,
 }
 
 impl Options {
@@ -67,8 +71,9 @@ impl Command {
         // Its worker keeps the connection and any transaction alive while the user types.
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let Options { endpoint, database, format } = &self.options;
-        let open = Shell::open(endpoint, database.as_deref(), *format, script.is_none());
+        let Options { endpoint, database, format, credentials } = &self.options;
+        let channel = runtime.block_on(connect(endpoint, credentials))?;
+        let open = Shell::open(channel, database.as_deref(), *format, script.is_none());
         let mut shell = runtime.block_on(open)?;
         let outcome = match script {
             Some(script) => runtime.block_on(run_script(&mut shell, &script)).map(drop),

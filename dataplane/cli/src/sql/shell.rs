@@ -14,13 +14,12 @@ use toji_proto::google::spanner::v1::transaction_options::Mode;
 use toji_proto::google::spanner::v1::transaction_selector::Selector;
 use toji_proto::google::spanner::v1::*;
 use tokio::task::JoinSet;
-use tonic::transport::Channel;
 use tonic::{Code, Status};
 
 use super::admin::Admin;
 use super::input::{HELP, Request};
 use super::output::{self, Format, Printer};
-use crate::client::{Chunks, connect};
+use crate::client::{Channel, Chunks};
 
 /// Well within the time after which the server aborts an idle transaction.
 const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(4);
@@ -81,12 +80,11 @@ fn count(number: usize, suffix: &str) -> String {
 
 impl Shell {
     pub async fn open(
-        endpoint: &str,
+        channel: Channel,
         database: Option<&str>,
         format: Format,
         is_interactive: bool,
     ) -> Result<Self> {
-        let channel = connect(endpoint).await?;
         let (spanner, admin) = (SpannerClient::new(channel.clone()), Admin::new(channel));
         let mut shell = Self {
             spanner,

@@ -31,7 +31,11 @@ pub struct Options {
 
 /// Gives `database` the game's tables and first players, unless it has them.
 pub async fn load(endpoint: &str, database: &str) -> Result<()> {
-    let target = Target { endpoints: vec![endpoint.to_owned()], connections: 1 };
+    let target = Target {
+        endpoints: vec![endpoint.to_owned()],
+        connections: 1,
+        credentials: Default::default(),
+    };
     populate(&Client::open(&target, database, SCHEMA).await?[0], PLAYERS).await
 }
 
