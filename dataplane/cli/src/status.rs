@@ -29,6 +29,8 @@ impl Command {
         let (vitals, budget) =
             (status.vitals.unwrap_or_default(), status.budget.unwrap_or_default());
         let rounded = |figure: fn(Load) -> f64| vitals.load.map(|l| (figure(l) * 1000.0).round());
+        let checkpoint = Some(status.checkpoint_micros as i64).filter(|&micros| micros > 0);
+        let checkpoint = checkpoint.map(jiff::Timestamp::from_microsecond).transpose()?;
         let fields = [
             ("node", json!(status.node)),
             ("ready", json!(status.ready)),
@@ -51,6 +53,7 @@ impl Command {
             ("disk_is_full", json!(vitals.disk_is_full)),
             ("format", json!(status.format)),
             ("newest_format", json!(status.newest_format)),
+            ("checkpoint", json!(checkpoint.map(|time| time.to_string()))),
         ];
         if self.json {
             println!("{}", serde_json::Value::from_iter(fields));

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -10,7 +11,7 @@ use parking_lot::RwLock;
 use toji_encoding::{KeyRange, Timestamp};
 use toji_env::Env;
 use toji_env::peers::{Lane, Peers, Service};
-use toji_node::{Batcher, Node, Oracle, Stamp};
+use toji_node::{Batcher, Leader, Node, Oracle, Stamp};
 use toji_replication::{LogId, Member, NotLeader, Route};
 use toji_storage::Store;
 use toji_txn::{Atlas, Client, Map};
@@ -18,6 +19,8 @@ use toji_txn::{Atlas, Client, Map};
 use crate::echo::Echo;
 use crate::head::{Answer, Equipment, Head, Question};
 use crate::{Claim, Claims, Error, Founding, Settings, SplitStatus};
+
+const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// The way to the head's directory. A pod has it before it has a node.
 #[derive(Clone)]
@@ -56,6 +59,13 @@ impl Contact {
     /// Asks for a split to begin at each of these stored keys, until its time.
     pub async fn pin(&self, pins: Vec<(Bytes, Timestamp)>) -> Result<(), Error> {
         self.ask(Question::Pin(pins)).await.map(drop)
+    }
+
+    /// Stops the instance for good, and returns the timestamp of the checkpoint that holds it all.
+    /// If that fails, the instance goes back to serving.
+    pub async fn stop(&self) -> Result<Timestamp, Error> {
+        let map = self.ask(Question::Stop).await?.map;
+        Ok(map.and_then(|map| map.checkpoint).expect("a stopped instance has a checkpoint"))
     }
 
     async fn ask(&self, question: Question) -> Result<Answer, Error> {
@@ -121,13 +131,12 @@ impl Cluster {
             async move {
                 let (head, mut stamps) = (head?, Vec::with_capacity(requests.len()));
                 for (count, changes_catalog) in requests {
-                    // Timestamps that are never used do no harm, so this call had no effect.
-                    stamps.push(
-                        head.issuer
-                            .stamps(count, changes_catalog)
-                            .await
-                            .map_err(|_| NotLeader { hint: None })?,
-                    );
+                    match head.issuer.stamps(count, changes_catalog).await {
+                        Ok(stamp) => stamps.push(stamp),
+                        Err(error @ toji_node::Error::Stopped) => return Ok(Err(error)),
+                        // Timestamps that are never used do no harm, so this call had no effect.
+                        Err(_) => return Err(NotLeader { hint: None }),
+                    }
                 }
                 Ok::<_, NotLeader>(Ok::<_, toji_node::Error>(stamps))
             }
@@ -151,24 +160,33 @@ impl Cluster {
                 let leader =
                     leaders.borrow_and_update().clone().filter(|_| config.log == LogId::FIRST);
                 if let Some(leader) = leader {
-                    let head = match Head::new(
-                        self.equipment.clone(),
-                        leader.clone(),
-                        client.clone(),
-                        config.addresses.clone(),
-                    )
-                    .await
+                    if let Ok(Err(error)) = leader.tenure().during(self.lead(&leader, client)).await
                     {
-                        Ok(head) => Arc::new(head),
-                        Err(error) => return io::Error::other(error),
-                    };
-                    *self.head.write() = Some(head.clone());
-                    leader.tenure().during(head.run()).await.ok();
+                        return io::Error::other(error);
+                    }
                     self.stop();
                 }
                 leaders.changed().await.ok();
             }
         })
+    }
+
+    async fn lead(
+        &self,
+        leader: &Arc<Leader>,
+        client: &Client,
+    ) -> Result<(), toji_encoding::Error> {
+        let addresses = &self.node.config().addresses;
+        while let Err(error) = self.equipment.resume(leader, addresses.clone()).await {
+            tracing::error!(%error, "cannot resume from the checkpoint, and will try again");
+            tokio::time::sleep(RETRY_AFTER).await;
+        }
+        let head =
+            Head::new(self.equipment.clone(), leader.clone(), client.clone(), addresses.clone());
+        let head = Arc::new(head.await?);
+        *self.head.write() = Some(head.clone());
+        head.run().await;
+        Ok(())
     }
 
     pub fn stop(&self) {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -12,7 +11,10 @@ use toji_replication::{LogId, Member};
 use toji_txn::{Map, NodeEntry};
 
 use crate::Error;
+use crate::history::History;
 
+pub const REGISTER: &str = "directory";
+pub const PINS_REGISTER: &str = "pins";
 const MAX_PINS: usize = 20_000;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -24,11 +26,33 @@ pub struct Directory {
     pub size: Option<u32>,
     pub last_epoch: u64,
     pub moving: Option<Moving>,
-    /// The keys at which users have asked for splits to begin, and until when by the wall clock.
-    pub pins: BTreeMap<Bytes, Timestamp>,
     pub generation: u64,
-    /// Past timestamps, oldest first, each with the monotonic time known to have passed since.
-    pub history: Vec<(Timestamp, Duration)>,
+    pub history: History,
+}
+
+/// The keys at which users have asked for splits to begin, and until when by the wall clock.
+/// They are kept apart from the directory, which every move rewrites.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Pins(BTreeMap<Bytes, Timestamp>);
+
+impl Pins {
+    /// A pin that has expired already removes an earlier one at its key.
+    pub fn with(&self, new: Vec<(Bytes, Timestamp)>, now: Timestamp) -> Result<Self, Error> {
+        let mut pins = self.0.clone();
+        pins.extend(new);
+        pins.retain(|_, expiry| *expiry > now);
+        if pins.len() > MAX_PINS {
+            return Err(Error::Refused(format!(
+                "an instance can have at most {MAX_PINS} split points"
+            )));
+        }
+        Ok(Self(pins))
+    }
+
+    /// Sorted.
+    pub fn keys(&self, now: Timestamp) -> Vec<Bytes> {
+        self.0.iter().filter(|(_, expiry)| **expiry > now).map(|(key, _)| key.clone()).collect()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -57,10 +81,19 @@ impl Directory {
             size: None,
             last_epoch: 0,
             moving: None,
-            pins: BTreeMap::new(),
             generation: 0,
-            history: Vec::new(),
+            history: History::default(),
         }
+    }
+
+    /// That of an instance which carries on from this one's checkpoint, with one node.
+    pub fn resumed(self, first_addresses: Arc<[Arc<str>]>, checkpoint: Timestamp) -> Self {
+        let Self { last_log, last_epoch, history, .. } = self;
+        let mut resumed = Self { last_log, last_epoch, history, ..Self::new(first_addresses) };
+        resumed.change_map(|map| {
+            (map.processing_units, map.checkpoint) = (self.map.processing_units, Some(checkpoint))
+        });
+        resumed
     }
 
     pub fn change_map(&mut self, change: impl FnOnce(&mut Map)) {
@@ -98,20 +131,6 @@ impl Directory {
         Ok(self
             .log_of(number)
             .and_then(|log| Some(Founding { log, founders: self.founders.get(&log)?.clone() })))
-    }
-
-    /// A pin that has expired already removes an earlier one at its key.
-    pub fn pin(&mut self, new: Vec<(Bytes, Timestamp)>, now: Timestamp) -> Result<(), Error> {
-        let mut pins = self.pins.clone();
-        pins.extend(new);
-        pins.retain(|_, expiry| *expiry > now);
-        if pins.len() > MAX_PINS {
-            return Err(Error::Refused(format!(
-                "an instance can have at most {MAX_PINS} split points"
-            )));
-        }
-        self.pins = pins;
-        Ok(())
     }
 
     pub fn remove(&mut self, log: LogId) {

@@ -8,22 +8,24 @@ use toji_env::{Env, Instant};
 use toji_node::Leader;
 use toji_replication::Member;
 use toji_storage::Store;
-use toji_txn::{Client, Map};
+use toji_txn::{Client, Life, Map};
 use tokio::sync::{Mutex, watch};
+use tokio::time::sleep_until;
 
-use crate::directory::{Directory, Founding};
+use crate::directory::{Directory, Founding, PINS_REGISTER, Pins, REGISTER};
 use crate::echo::Echo;
 use crate::oracle::Issuer;
 use crate::placement::{Observations, Policy, SplitStatus};
 use crate::{Claim, Claims, Error};
 
-const REGISTER: &str = "directory";
 const TELL_TIME_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy)]
 pub struct Settings {
-    /// How long old versions and the outcomes of commits are kept.
+    /// How long the outcomes of commits are kept, and old versions unless a database asks for more.
     pub retention: Duration,
+    /// While there are writes.
+    pub checkpoint_every: Duration,
     pub sweep_every: Duration,
     pub placement: Policy,
 }
@@ -32,6 +34,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             retention: Duration::from_secs(3600),
+            checkpoint_every: Duration::from_secs(60),
             sweep_every: Duration::from_secs(300),
             placement: Policy::default(),
         }
@@ -57,6 +60,7 @@ pub enum Question {
     Move { range: KeyRange, number: u32 },
     Splits(KeyRange),
     Pin(Vec<(Bytes, Timestamp)>),
+    Stop,
 }
 
 /// The map is left out only when the asker has it already.
@@ -74,6 +78,7 @@ pub struct Head {
     pub(crate) client: Client,
     pub(crate) issuer: Issuer,
     directory: watch::Sender<Arc<Directory>>,
+    pins: watch::Sender<Arc<Pins>>,
     one_update: Mutex<()>,
     /// Held by whoever needs ranges to stay where they are, or moves one.
     pub(crate) ranges: Mutex<Observations>,
@@ -86,19 +91,23 @@ impl Head {
         client: Client,
         addresses: Arc<[Arc<str>]>,
     ) -> Result<Self, toji_encoding::Error> {
-        let recalled = equipment.echo.recall().await;
-        let issuer =
-            Issuer::new(equipment.env.clone(), leader.clone(), recalled, addresses.len() == 1)?;
+        let is_alone = addresses.len() == 1;
         let directory = leader
             .register(REGISTER)
             .map_or(Ok(Directory::new(addresses)), |bytes| record::decode(&bytes))?;
-        let directory = watch::Sender::new(Arc::new(directory));
+        let pins =
+            leader.register(PINS_REGISTER).map(|bytes| record::decode(&bytes)).transpose()?;
+        let (recalled, is_halted) =
+            (equipment.echo.recall().await, directory.map.life != Life::Serving);
+        let issuer =
+            Issuer::new(equipment.env.clone(), leader.clone(), recalled, is_alone, is_halted)?;
         Ok(Self {
             equipment,
             leader,
             client,
             issuer,
-            directory,
+            directory: watch::Sender::new(Arc::new(directory)),
+            pins: watch::Sender::new(pins.unwrap_or_default()),
             one_update: Mutex::new(()),
             ranges: Mutex::new(Observations::new()),
         })
@@ -112,21 +121,36 @@ impl Head {
                 tokio::time::sleep(TELL_TIME_EVERY).await;
             }
         };
-        let sweep = async {
-            let (mut aged_at, every) = (Instant::now(), self.equipment.settings.sweep_every);
-            // A server that only ever runs for a minute must sweep too.
-            for pause in [every / 10].into_iter().chain(std::iter::repeat(every)) {
-                tokio::time::sleep(pause).await;
-                if let Err(error) = self.sweep(&mut aged_at).await {
-                    tracing::warn!(%error, "a sweep was given up");
-                }
-            }
-        };
         tokio::select! {
             _ = self.issuer.reserve() => {}
             () = self.place_forever() => {}
             never = tell_time => never,
-            () = sweep => {}
+            () = self.checkpoint_and_sweep() => {}
+        }
+    }
+
+    async fn checkpoint_and_sweep(&self) {
+        let Settings { checkpoint_every, sweep_every, .. } = self.equipment.settings;
+        let mut aged_at = Instant::now();
+        // A server that only ever runs for a minute must sweep too.
+        let mut next_sweep = aged_at + sweep_every / 10;
+        loop {
+            sleep_until(next_sweep.min(Instant::now() + checkpoint_every)).await;
+            let (map, sweeps) = (self.directory().map.clone(), Instant::now() >= next_sweep);
+            if sweeps {
+                next_sweep = Instant::now() + sweep_every;
+            }
+            let result = match map.life {
+                Life::Serving if sweeps => self.sweep(&mut aged_at).await,
+                Life::Serving if map.checkpoint < Some(self.issuer.last_commit()) => {
+                    let _ranges = self.ranges.lock().await;
+                    self.checkpoint().await.map(drop)
+                }
+                _ => Ok(()),
+            };
+            if let Err(error) = result {
+                tracing::warn!(%error, "a checkpoint or a sweep was given up");
+            }
         }
     }
 
@@ -153,9 +177,12 @@ impl Head {
             }
             Question::Splits(within) => answer.splits = self.list_splits(&within).await?,
             Question::Pin(pins) => {
-                let now = self.equipment.env.wall_clock();
-                self.update(|directory| directory.pin(pins, now)).await??;
+                let _turn = self.one_update.lock().await;
+                let pins = self.pins().with(pins, self.equipment.env.wall_clock())?;
+                self.leader.set_register(PINS_REGISTER, record::encode(&pins).into()).await?;
+                self.pins.send_replace(Arc::new(pins));
             }
+            Question::Stop => self.stop().await?,
             Question::Move { range, number } => self.move_on_command(range, number).await?,
         }
         answer.map = Some(self.directory().map.clone()).filter(|map| Some(map.version) != known);
@@ -165,6 +192,10 @@ impl Head {
 
     pub(crate) fn directory(&self) -> Arc<Directory> {
         self.directory.borrow().clone()
+    }
+
+    pub(crate) fn pins(&self) -> Arc<Pins> {
+        self.pins.borrow().clone()
     }
 
     pub(crate) async fn update<T>(

@@ -9,7 +9,7 @@ use toji_env::{Env, Instant};
 use toji_node::{CatalogVersion, Error, Leader, Stamp};
 use tokio::sync::{Notify, watch};
 
-const REGISTER: &str = "oracle";
+pub const REGISTER: &str = "oracle";
 /// No longer than an election, so that a new head's timestamps are not ahead of the wall clock.
 const RESERVE: Duration = Duration::from_millis(900);
 /// The clock runs at most a tenth faster or slower to meet the wall clock.
@@ -38,6 +38,8 @@ struct Issued {
     clock: Clock,
     last: Timestamp,
     catalog: CatalogVersion,
+    last_commit: Timestamp,
+    is_halted: bool,
 }
 
 pub struct Issuer {
@@ -54,6 +56,7 @@ impl Issuer {
         leader: Arc<Leader>,
         recalled: Option<Timestamp>,
         is_alone: bool,
+        is_halted: bool,
     ) -> Result<Self, toji_encoding::Error> {
         let ceiling =
             leader.register(REGISTER).map_or(Ok(Timestamp(0)), |bytes| record::decode(&bytes))?;
@@ -64,7 +67,9 @@ impl Issuer {
             jumps_forward: is_alone,
         };
         // The last head may have seen a schema change at any time up to its ceiling.
-        let issued = Mutex::new(Issued { clock, last: start, catalog: CatalogVersion(start) });
+        let catalog = CatalogVersion(start);
+        let issued =
+            Mutex::new(Issued { clock, last: start, catalog, last_commit: ceiling, is_halted });
         Ok(Self {
             env,
             leader,
@@ -75,19 +80,52 @@ impl Issuer {
     }
 
     pub async fn stamps(&self, count: u32, changes_catalog: bool) -> Result<Stamp, Error> {
+        let (stamp, last) = self.issue(&mut self.issued.lock(), count, changes_catalog)?;
+        self.reserved(stamp, last).await
+    }
+
+    /// The last stamp that is given out, unless the halt is taken back.
+    pub async fn halt(&self) -> Result<Stamp, Error> {
         let (stamp, last) = {
             let mut issued = self.issued.lock();
-            let present = issued.clock.read(self.env.now(), self.env.wall_clock()).max(issued.last);
-            let stamp = Stamp {
-                timestamp: Timestamp(present.0 + u64::from(count.min(1))),
-                catalog: issued.catalog,
-            };
-            issued.last = Timestamp(present.0 + u64::from(count));
-            if changes_catalog {
-                issued.catalog = CatalogVersion(issued.last);
-            }
-            (stamp, issued.last)
+            self.issue(&mut issued, 0, false).inspect(|_| issued.is_halted = true)?
         };
+        self.reserved(stamp, last).await
+    }
+
+    pub fn set_halted(&self, is_halted: bool) {
+        self.issued.lock().is_halted = is_halted;
+    }
+
+    /// No commit has a later timestamp.
+    pub fn last_commit(&self) -> Timestamp {
+        self.issued.lock().last_commit
+    }
+
+    /// Also returns the last of the timestamps.
+    fn issue(
+        &self,
+        issued: &mut Issued,
+        count: u32,
+        changes_catalog: bool,
+    ) -> Result<(Stamp, Timestamp), Error> {
+        if issued.is_halted {
+            return Err(Error::Stopped);
+        }
+        let present = issued.clock.read(self.env.now(), self.env.wall_clock()).max(issued.last);
+        let timestamp = Timestamp(present.0 + u64::from(count.min(1)));
+        let stamp = Stamp { timestamp, catalog: issued.catalog };
+        issued.last = Timestamp(present.0 + u64::from(count));
+        if count > 0 {
+            issued.last_commit = issued.last;
+        }
+        if changes_catalog {
+            issued.catalog = CatalogVersion(issued.last);
+        }
+        Ok((stamp, issued.last))
+    }
+
+    async fn reserved(&self, stamp: Stamp, last: Timestamp) -> Result<Stamp, Error> {
         let ceiling = *self.ceiling.borrow();
         if last.plus(RESERVE / 2) > ceiling {
             self.wants_more.notify_one();

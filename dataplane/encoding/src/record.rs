@@ -41,6 +41,20 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
     }
 }
 
+/// A record and then its CRC-32, for a file that holds nothing else.
+pub fn encode_checked<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
+    let mut out = encode(value);
+    out.extend(crc32fast::hash(&out).to_le_bytes());
+    out
+}
+
+pub fn decode_checked<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
+    match bytes.split_last_chunk() {
+        Some((body, checksum)) if crc32fast::hash(body).to_le_bytes() == *checksum => decode(body),
+        _ => Err(Error::Malformed("record: its checksum does not match")),
+    }
+}
+
 /// Like [`decode`], but fields marked with [`shared`] keep `bytes` alive instead of copying it.
 pub fn decode_sharing<T: DeserializeOwned>(bytes: &Bytes) -> Result<T, Error> {
     SOURCE.set(bytes.clone());

@@ -18,6 +18,10 @@ impl KeyRange {
         Self::new(parts.to_vec(), crate::key::after_prefix(parts))
     }
 
+    pub fn is_prefix(&self) -> bool {
+        self.end.split_last() == Some((&0xff, &self.start))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.start >= self.end
     }

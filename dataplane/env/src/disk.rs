@@ -1,4 +1,5 @@
 use std::io;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -19,6 +20,16 @@ pub trait Disk: Send + Sync + 'static {
     async fn create(&self, name: &str) -> io::Result<Box<dyn AppendFile>>;
 
     async fn remove(&self, name: &str) -> io::Result<()>;
+
+    async fn scratch(&self) -> io::Result<Arc<dyn Scratch>>;
+}
+
+/// A file with no name, for what need not outlive the process. It goes when it is dropped.
+#[async_trait]
+pub trait Scratch: Send + Sync {
+    async fn read_at(&self, offset: u64, length: usize) -> io::Result<Bytes>;
+
+    async fn write_at(&self, offset: u64, bytes: Bytes) -> io::Result<()>;
 }
 
 #[async_trait]

@@ -18,7 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use connection::Connection;
-pub use disk::{AppendFile, Disk};
+pub use disk::{AppendFile, Disk, Scratch};
 pub use network::{Audience, Listener, Network};
 use parking_lot::Mutex;
 use rand::rngs::SmallRng;

@@ -7,6 +7,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use async_trait::async_trait;
@@ -18,7 +19,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::tls::Tls;
-use crate::{AppendFile, Audience, Connection, Disk, Listener, Network};
+use crate::{AppendFile, Audience, Connection, Disk, Listener, Network, Scratch};
 
 pub fn wall_clock() -> Timestamp {
     Timestamp(0).plus(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
@@ -161,6 +162,36 @@ impl Disk for LocalDisk {
     async fn remove(&self, name: &str) -> io::Result<()> {
         self.with(name, |folder, path| fs::remove_file(path).and_then(|()| sync_folder(folder)))
             .await
+    }
+
+    async fn scratch(&self) -> io::Result<Arc<dyn Scratch>> {
+        let file = self.with("", |folder, _| tempfile::tempfile_in(folder)).await?;
+        Ok(Arc::new(LocalScratch { file: Arc::new(file), written_bytes: AtomicUsize::new(0) }))
+    }
+}
+
+struct LocalScratch {
+    file: Arc<File>,
+    written_bytes: AtomicUsize,
+}
+
+#[async_trait]
+impl Scratch for LocalScratch {
+    async fn read_at(&self, offset: u64, length: usize) -> io::Result<Bytes> {
+        let (file, mut bytes) = (self.file.clone(), vec![0; length]);
+        blocking(move || file.read_exact_at(&mut bytes, offset).map(|()| bytes.into())).await
+    }
+
+    async fn write_at(&self, offset: u64, bytes: Bytes) -> io::Result<()> {
+        // Pages that are not on the disk yet count as the pod's memory, and cannot be reclaimed.
+        const SYNC_BYTES: usize = 8 << 20;
+        let before = self.written_bytes.fetch_add(bytes.len(), Ordering::Relaxed);
+        let (file, syncs) = (self.file.clone(), before % SYNC_BYTES + bytes.len() >= SYNC_BYTES);
+        blocking(move || {
+            file.write_all_at(&bytes, offset)?;
+            if syncs { file.sync_data() } else { Ok(()) }
+        })
+        .await
     }
 }
 

@@ -14,7 +14,7 @@ use rand::{Rng, SeedableRng};
 use toji_encoding::Timestamp;
 use turmoil::net::{TcpListener, TcpStream};
 
-use crate::{AppendFile, Audience, Connection, Disk, Env, Listener, Network, World};
+use crate::{AppendFile, Audience, Connection, Disk, Env, Listener, Network, Scratch, World};
 
 impl Env {
     /// `clock_start` is what this host's wall clock read when the simulation began.
@@ -96,6 +96,33 @@ impl Disk for MemoryDisk {
 
     async fn remove(&self, name: &str) -> io::Result<()> {
         self.change(|files| drop(files.remove(name))).await;
+        Ok(())
+    }
+
+    async fn scratch(&self) -> io::Result<Arc<dyn Scratch>> {
+        Ok(Arc::new(MemoryScratch::default()))
+    }
+}
+
+#[derive(Default)]
+pub struct MemoryScratch(pub Mutex<Vec<u8>>);
+
+#[async_trait]
+impl Scratch for MemoryScratch {
+    async fn read_at(&self, offset: u64, length: usize) -> io::Result<Bytes> {
+        tokio::task::yield_now().await;
+        let bytes = self.0.lock();
+        let bytes = bytes.get(offset as usize..offset as usize + length);
+        Ok(Bytes::copy_from_slice(bytes.ok_or(io::ErrorKind::UnexpectedEof)?))
+    }
+
+    async fn write_at(&self, offset: u64, new: Bytes) -> io::Result<()> {
+        tokio::task::yield_now().await;
+        let (mut bytes, end) = (self.0.lock(), offset as usize + new.len());
+        if bytes.len() < end {
+            bytes.resize(end, 0);
+        }
+        bytes[offset as usize..end].copy_from_slice(&new);
         Ok(())
     }
 }

@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 use toji_encoding::{CellSet, KeyRange, Timestamp};
 use toji_env::peers::Lane;
 use toji_replication::LogId;
-use toji_storage::{FileName, Tree};
+use toji_storage::{FileName, Horizons, Run, Tree};
 
 use crate::{
-    CatalogVersion, CommitName, Error, Handoff, Leader, Outcome, Page, Placed, Rows, Stamp, Ticket,
-    TxnId,
+    CatalogVersion, CommitName, Error, Handoff, Leader, Outcome, Page, Placed, Rows, Stamp, Stored,
+    Ticket, TxnId,
 };
 
 pub trait Call: Sync {
@@ -78,6 +78,8 @@ calls! {
     Divide on Urgent: divide -> ();
     Merge on Urgent: merge -> ();
     HandOver on Urgent: hand_over -> ();
+    Ingest on Rows: ingest -> ();
+    Persist on Rows: persist -> Stored;
 }
 
 /// Asks how far the log must be applied for reads up to a stamp that the oracle has `reached`,
@@ -197,11 +199,21 @@ pub struct Surveyed {
     pub oldest_prepared: Option<Timestamp>,
 }
 
-/// Lets versions and outcomes from before the horizon go.
+/// Lets versions go, and outcomes from before the usual horizon.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Expire {
-    pub horizon: Timestamp,
+pub struct Expire(pub Horizons);
+
+/// Adopts new files, whose versions have this timestamp, for a range that the node serves.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Ingest {
+    pub range: KeyRange,
+    pub run: Run,
+    pub timestamp: Timestamp,
 }
+
+/// Puts every commit up to a stamp in the bucket, and lists the files.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Persist(pub Stamp);
 
 /// Lists the node's splits and gives the list's version, unless that is known already.
 #[derive(Debug, Serialize, Deserialize)]

@@ -24,14 +24,15 @@ mod state;
 mod write;
 
 pub use batcher::Batcher;
+use bytes::Bytes;
 pub use ids::{CatalogVersion, CommitName, Outcome, Stamp, Ticket, TxnId};
 pub use leader::Leader;
-pub use link::{Link, Report, poll, warm};
+pub use link::{Link, Report, Traffic, poll, warm};
 pub use node::{Config, Holdings, Node};
-pub use read::{Page, Rows};
+pub use read::{Page, Rows, Scanned};
 pub use sampler::Sample;
 use serde::{Deserialize, Serialize};
-pub use state::Handoff;
+pub use state::{Handoff, Stored};
 use toji_encoding::Timestamp;
 use toji_replication::{Deposed, LogId, RouteError};
 pub use toji_storage::Row;
@@ -49,6 +50,13 @@ pub trait Oracle: Send + Sync {
 #[async_trait::async_trait]
 pub trait Deciders: Send + Sync {
     async fn settle(&self, decider: LogId, call: calls::Settle) -> Result<Option<Outcome>, Error>;
+}
+
+/// Runs a part of a query's plan on the pod that has the rows. Only the layers above can read one.
+#[async_trait::async_trait]
+pub trait Fragments: Send + Sync {
+    /// It gets one page at a time, and may get one twice.
+    async fn run(&self, fragment: &Bytes, at: Timestamp, rows: Vec<Row>) -> Bytes;
 }
 
 /// Only after `Lost` may a call have had its effect.
@@ -81,6 +89,11 @@ pub enum Error {
         "the transaction locks too many rows for the pod's memory; read them in a read-only one"
     )]
     TooManyLocks,
+    /// They must be written again, in this generation.
+    #[error("the files were written too long ago")]
+    Outdated(u64),
+    #[error("the instance is stopping, or has stopped")]
+    Stopped,
 }
 
 impl From<Deposed> for Error {

@@ -68,10 +68,19 @@ pub struct Report {
     pub is_well: bool,
     /// Of its work since the last report.
     pub sample: Sample,
+    pub client_calls: u64,
 }
 
-pub async fn poll(peers: &Peers, address: &str) -> Option<Report> {
-    peers.call(address, Lane::Urgent, Service::Report, &()).await.ok()
+/// Clients' calls a second: on this pod, and on the instance's pods on average.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Traffic {
+    pub own: u64,
+    pub mean: u64,
+}
+
+/// Also tells the pod [`Traffic::mean`].
+pub async fn poll(peers: &Peers, address: &str, mean_calls: u64) -> Option<Report> {
+    peers.call(address, Lane::Urgent, Service::Report, &mean_calls).await.ok()
 }
 
 /// Has a pod read these keys through these views, so that it has their blocks in its cache.

@@ -1,24 +1,26 @@
 use std::collections::BTreeSet;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use toji_encoding::Timestamp;
 use toji_env::peers::{Peers, Service};
 use toji_env::{Disk, Env};
 use toji_replication::{LogId, Member, NotLeader, Replica};
-use toji_storage::{Store, Tree};
+use toji_storage::{Memtable, Run, Sizes, Store, Tree};
 use tokio::sync::watch;
 
 use crate::calls::{Barrier, Call, Request};
 use crate::read::Reader;
 use crate::sampler::Sampler;
 use crate::state::{Shared, State};
-use crate::{Batcher, Deciders, Error, Leader, Oracle, Page, Report, Rows, Stamp};
+use crate::{
+    Batcher, Deciders, Error, Fragments, Leader, Oracle, Page, Report, Rows, Stamp, Traffic,
+};
 
 /// How long a read waits for this pod to catch up with its leader.
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(2);
@@ -30,9 +32,6 @@ pub struct Config {
     /// All the node's pods, this one among them.
     pub addresses: Arc<[Arc<str>]>,
     pub claim: u64,
-    /// The memtable is flushed at this size or this age.
-    pub memtable_bytes: usize,
-    pub memtable_age: Duration,
 }
 
 /// One pod's share of a node.
@@ -42,6 +41,8 @@ pub struct Node {
     reader: Reader,
     leader: watch::Sender<Option<Arc<Leader>>>,
     is_leaving: AtomicBool,
+    fragments: RwLock<Option<Weak<dyn Fragments>>>,
+    traffic: Mutex<Traffic>,
     /// Every commit up to this timestamp has been applied here, or is prepared.
     complete_until: AtomicU64,
     new_barriers: Batcher<(), (Stamp, u64)>,
@@ -57,11 +58,12 @@ pub struct Holdings {
 }
 
 impl Node {
+    /// The memtable is flushed when it reaches `memtable_bytes`.
     pub fn open<'a>(
         env: &'a Env,
         disk: Arc<dyn Disk>,
         peers: &'a Peers,
-        store: Store,
+        (store, memtable_bytes): (Store, usize),
         config: Config,
     ) -> BoxFuture<'a, io::Result<Arc<Self>>> {
         Box::pin(async move {
@@ -87,10 +89,13 @@ impl Node {
                 reader: Reader {
                     state,
                     store,
+                    memtable_bytes: Arc::new(memtable_bytes.into()),
                     applied: replica.applied().clone(),
                     sampler: Arc::new(Sampler::new(env.clone())),
                 },
                 is_leaving: AtomicBool::new(false),
+                fragments: RwLock::default(),
+                traffic: Mutex::default(),
                 replica,
                 leader: watch::Sender::new(None),
                 complete_until: AtomicU64::new(0),
@@ -106,7 +111,8 @@ impl Node {
 
     fn answer_peers(self: &Arc<Self>, peers: &Peers) {
         let node = self.clone();
-        peers.handle(Service::Report, move |(): ()| std::future::ready(node.report()));
+        peers
+            .handle(Service::Report, move |mean_calls| std::future::ready(node.report(mean_calls)));
         let reader = self.reader.clone();
         peers.handle(Service::Warm, move |(trees, keys): (Vec<Tree>, Vec<Bytes>)| {
             reader.clone().warm(trees, keys)
@@ -181,12 +187,42 @@ impl Node {
         self.replica.hand_over(None).await;
     }
 
-    fn report(&self) -> Report {
+    pub fn resize(&self, store: Sizes, memtable_bytes: usize) {
+        self.reader.store.resize(store);
+        self.reader.memtable_bytes.store(memtable_bytes, Ordering::Relaxed);
+    }
+
+    /// A later handler is ignored while this one lives.
+    pub fn serve_fragments(&self, handler: Weak<dyn Fragments>) {
+        let mut own = self.fragments.write();
+        if own.as_ref().and_then(Weak::upgrade).is_none() {
+            *own = Some(handler);
+        }
+    }
+
+    /// Writes files that any node may then [`crate::calls::Ingest`].
+    pub async fn write_files(&self, rows: Arc<Memtable>, generation: u64) -> Result<Run, Error> {
+        let mut origin = self.reader.origin(&self.config);
+        origin.generation = origin.generation.max(generation);
+        Ok(Box::pin(self.reader.store.flush(rows, origin)).await?)
+    }
+
+    /// Notes how many calls a second clients make to this pod.
+    pub fn traffic(&self, own: u64) -> Traffic {
+        let mut traffic = self.traffic.lock();
+        traffic.own = own;
+        *traffic
+    }
+
+    fn report(&self, mean_calls: u64) -> Report {
+        let mut traffic = self.traffic.lock();
+        traffic.mean = mean_calls;
         let follows = self.replica.standing().is_voter && self.replica.leader_address().is_some();
         Report {
             is_leader: self.leader().is_some(),
             is_well: follows && !self.is_leaving.load(Ordering::Relaxed),
             sample: self.reader.sampler.take(),
+            client_calls: traffic.own,
         }
     }
 
@@ -246,7 +282,14 @@ impl Node {
         if at.0 > self.complete_until.load(Ordering::Acquire) {
             Box::pin(self.pass_barrier(Some(reached))).await?;
         }
-        self.reader.page(at, page).await
+        let mut answer = self.reader.page(at, page).await?;
+        if let Some(fragment) = &page.fragment {
+            let handler = self.fragments.read().as_ref().and_then(Weak::upgrade);
+            let rows = std::mem::take(&mut answer.found.rows);
+            answer.found.output =
+                Some(handler.ok_or(Error::NoLeader)?.run(fragment, at, rows).await);
+        }
+        Ok(answer)
     }
 
     async fn pass_barrier(&self, reached: Option<Stamp>) -> Result<Stamp, Error> {

@@ -1,21 +1,25 @@
 //! Reads from this pod's copy of the state.
 
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 use toji_encoding::{KeyRange, Span, Timestamp};
-use toji_storage::{Budget, Row, Scan, Store, Tree, Version};
+use toji_storage::{Budget, Origin, Row, Scan, Store, Tree, Version};
 use tokio::sync::watch;
 
-use crate::Error;
 use crate::sampler::{SCANNED_ROWS_PER_UNIT, Sampler};
 use crate::state::{Shared, Split, State};
+use crate::{Config, Error};
 
 const PAGE_BYTES: usize = 1 << 20;
-const WARMING_REQUESTS: usize = 16;
+/// How many requests one reader makes of the bucket at once.
+const WARMING_REQUESTS: usize = 32;
 const PAGE_KEYS: usize = 16 << 10;
 /// After so long, a caller that is waiting for another transaction is told so, and asks again.
 pub const WAIT_LIMIT: Duration = Duration::from_secs(2);
@@ -28,11 +32,28 @@ pub struct Page {
     pub tags: Vec<u32>,
     pub reverse: bool,
     pub max_rows: usize,
+    /// For [`crate::Fragments`], in a read without locks.
+    pub fragment: Option<Bytes>,
+}
+
+/// A page's rows, or else what its fragment made of them.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Scanned {
+    pub rows: Vec<Row>,
+    pub output: Option<Bytes>,
+    pub rows_read: usize,
+}
+
+impl Scanned {
+    pub fn bytes(&self) -> usize {
+        let rows = self.rows.iter().map(|row| size_of::<Row>() + row.key.len() + row.value.len());
+        rows.chain(self.output.as_ref().map(Bytes::len)).sum()
+    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Rows {
-    pub rows: Vec<Row>,
+    pub found: Scanned,
     /// How many of the page's spans were begun, and what is left of the last of them.
     pub spans_begun: usize,
     pub rest: Option<KeyRange>,
@@ -42,6 +63,7 @@ pub struct Rows {
 pub struct Reader {
     pub state: Arc<Shared>,
     pub store: Store,
+    pub memtable_bytes: Arc<AtomicUsize>,
     pub applied: watch::Receiver<u64>,
     pub sampler: Arc<Sampler>,
 }
@@ -50,33 +72,68 @@ impl Reader {
     /// At [`Timestamp::MAX`] the caller holds locks, and so need not wait for prepared writes.
     pub async fn page(&self, at: Timestamp, page: &Page) -> Result<Rows, Error> {
         let mut budget = Budget { rows: page.max_rows.max(1), bytes: PAGE_BYTES, keys: PAGE_KEYS };
-        let mut out = Rows::default();
-        for span in &page.spans {
+        let (mut out, mut warm_until) = (Rows::default(), 0);
+        for (position, span) in page.spans.iter().enumerate() {
             if budget.is_spent() {
                 break;
             }
             out.spans_begun += 1;
-            let keys_before = budget.keys;
-            match span {
-                Span::Key(key) => {
-                    let version = self.version(key, at).await?;
-                    let row = version.and_then(|Version { timestamp, value }| {
-                        Some(Row { key: key.clone(), value: value?, timestamp })
-                    });
-                    budget.spend(row.as_ref());
-                    out.rows.extend(row);
-                }
-                Span::Range(range) => {
-                    out.rest =
-                        Box::pin(self.scan(range, at, page, &mut budget, &mut out.rows)).await?;
-                }
-            }
+            let (keys_before, more_rows) = (budget.keys, budget.rows - 1);
+            out.rest = {
+                let mut read = pin!(self.span(span, at, page, &mut budget, &mut out.found.rows));
+                match futures::poll!(&mut read) {
+                    Poll::Ready(rest) => rest,
+                    Poll::Pending if position < warm_until => read.await,
+                    // This is waiting for the bucket, so those after it probably would too.
+                    Poll::Pending => {
+                        let more = more_rows.min(WARMING_REQUESTS);
+                        warm_until = page.spans.len().min(position + 1 + more);
+                        let warm = Box::pin(self.warm_spans(&page.spans[position + 1..warm_until]));
+                        futures::join!(read, warm).0
+                    }
+                }?
+            };
             self.sampler.record(
                 span.start(),
                 1 + (keys_before - budget.keys) as u64 / SCANNED_ROWS_PER_UNIT,
             );
         }
+        out.found.rows_read = out.found.rows.len();
         Ok(out)
+    }
+
+    /// Returns what the budget did not reach.
+    async fn span(
+        &self,
+        span: &Span,
+        at: Timestamp,
+        page: &Page,
+        budget: &mut Budget,
+        rows: &mut Vec<Row>,
+    ) -> Result<Option<KeyRange>, Error> {
+        let key = match span {
+            Span::Key(key) => key,
+            Span::Range(range) => return Box::pin(self.scan(range, at, page, budget, rows)).await,
+        };
+        let row = self.version(key, at).await?.and_then(|Version { timestamp, value }| {
+            Some(Row { key: key.clone(), value: value?, timestamp })
+        });
+        budget.spend(row.as_ref());
+        rows.extend(row);
+        Ok(None)
+    }
+
+    async fn warm_spans(&self, spans: &[Span]) {
+        let warm = async |span: &Span| {
+            let tree = self.state.0.read().serving(span, false)?.tree.clone();
+            self.store.get(&tree, span.start(), Timestamp::MAX, None).await.ok()
+        };
+        join_all(spans.iter().map(warm)).await;
+    }
+
+    /// That of a file written now.
+    pub fn origin(&self, config: &Config) -> Origin {
+        Origin { claim: config.claim, generation: self.state.0.read().generation }
     }
 
     /// Brings the blocks of these keys into the cache, before their splits arrive.
@@ -102,7 +159,6 @@ impl Reader {
         Ok(self.store.get(&tree, key, at, recent).await?)
     }
 
-    /// Returns what the budget did not reach.
     async fn scan(
         &self,
         range: &KeyRange,
@@ -147,8 +203,9 @@ impl Reader {
             {
                 let state = self.state.0.read();
                 let split = state.serving(span, from_end).ok_or(Error::Moved)?;
-                if at < split.horizon {
-                    return Err(Error::TooOld(split.horizon));
+                let horizon = state.horizons.at(span.start());
+                if at < horizon {
+                    return Err(Error::TooOld(horizon));
                 }
                 let prepared_by = *prepared_by.get_or_insert(state.index);
                 let is_pending =

@@ -30,8 +30,17 @@ pub use route::{NotLeader, Route, RouteError};
 use serde::{Deserialize, Serialize};
 pub use tenure::{Deposed, Tenure};
 
+/// The names of the files in which a disk holds its log.
+pub async fn files(disk: &dyn toji_env::Disk) -> std::io::Result<Vec<String>> {
+    let mut names = disk.list().await?;
+    names.retain(|name| name == machine::SNAPSHOT_FILE || segments::number_of(name).is_some());
+    Ok(names)
+}
+
 /// Names a log for as long as its instance lives. It is never used again.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct LogId(pub u32);
 
 impl LogId {

@@ -14,7 +14,7 @@ use tokio::sync::{Mutex, Notify, watch};
 
 use crate::Types;
 
-const SNAPSHOT_FILE: &str = "snapshot";
+pub const SNAPSHOT_FILE: &str = "snapshot";
 
 /// Replicated state. Both calls must be deterministic, and neither waits for anything.
 pub trait Machine: Send + Sync + 'static {
@@ -52,9 +52,11 @@ impl Snapshots {
         let mut saved = self.saved.lock().await;
         if saved.as_ref().is_none_or(|saved| saved.meta.last_log_id < snapshot.meta.last_log_id) {
             let meta = &snapshot.meta;
-            let mut contents =
-                record::encode(&(meta.last_log_id, &meta.last_membership, &snapshot.snapshot));
-            contents.extend(crc32fast::hash(&contents).to_le_bytes());
+            let contents = record::encode_checked(&(
+                meta.last_log_id,
+                &meta.last_membership,
+                &snapshot.snapshot,
+            ));
             self.disk.replace(SNAPSHOT_FILE, contents.into()).await?;
             *saved = Some(snapshot.clone());
         }
@@ -64,13 +66,8 @@ impl Snapshots {
 
 async fn load(disk: &dyn Disk) -> io::Result<Option<Snapshot>> {
     let Some(contents) = disk.read(SNAPSHOT_FILE).await? else { return Ok(None) };
-    let (body, _) = (contents.split_last_chunk())
-        .filter(|(body, checksum)| crc32fast::hash(body).to_le_bytes() == **checksum)
-        .ok_or_else(|| {
-            io::Error::new(io::ErrorKind::InvalidData, "the log's snapshot is damaged")
-        })?;
-    let (last_log_id, last_membership, snapshot) =
-        record::decode(body).map_err(io::Error::other)?;
+    let (last_log_id, last_membership, snapshot) = record::decode_checked(&contents)
+        .map_err(|error| io::Error::other(format!("the log's snapshot is unreadable: {error}")))?;
     Ok(Some(Snapshot { meta: SnapshotMetaOf::<Types> { last_log_id, last_membership }, snapshot }))
 }
 

@@ -41,6 +41,10 @@ pub struct Segments {
     open: Option<Box<dyn AppendFile>>,
 }
 
+pub fn number_of(file_name: &str) -> Option<u64> {
+    file_name.strip_prefix("log-")?.parse().ok()
+}
+
 impl Segments {
     /// Shows `replay` every record that was written whole, in order.
     pub async fn open<R: Record>(
@@ -49,8 +53,7 @@ impl Segments {
     ) -> io::Result<Self> {
         let mut segments = VecDeque::<Segment>::new();
         for name in disk.list().await? {
-            let Some(number) = name.strip_prefix("log-").and_then(|digits| digits.parse().ok())
-            else {
+            let Some(number) = number_of(&name) else {
                 continue;
             };
             let contents = disk.read(&name).await?.unwrap_or_default();

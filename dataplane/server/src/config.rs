@@ -1,16 +1,17 @@
 use std::sync::Arc;
-use std::time::Duration;
 
 use toji_api::Credentials;
 use toji_cluster::Settings;
+use toji_encoding::Timestamp;
 use toji_proto::toji::v1::Vitals;
+use toji_storage::Sizes;
 use tokio::sync::watch;
 
 use crate::Error;
 use crate::format::NEWEST_FORMAT;
 
 const MAX_MEMTABLE_BYTES: usize = 64 << 20;
-pub const MIN_MEMORY_BYTES: usize = 64 << 20;
+const MIN_MEMORY_BYTES: usize = 64 << 20;
 /// What a lone pod calls itself, wherever it listens.
 const LONE_ADDRESS: &str = "self";
 
@@ -24,8 +25,12 @@ pub struct Config {
     pub membership: Option<Membership>,
     /// All that the pod may use. The sizes below are shares of it.
     pub memory_bytes: usize,
-    pub memtable_bytes: usize,
-    pub memtable_age: Duration,
+    /// By default, a share of the memory.
+    pub memtable_bytes: Option<usize>,
+    /// What the pod may keep of the bucket's files on its own disk.
+    pub disk_cache_bytes: u64,
+    /// Takes over a claim that was never released, if its newest checkpoint is at this time.
+    pub recover_to: Option<Timestamp>,
     pub cluster: Settings,
     /// Who may call the API. `None` lets anyone do anything.
     pub credentials: Option<watch::Receiver<Credentials>>,
@@ -56,9 +61,9 @@ impl Config {
             http_listen: http_listen.to_owned(),
             membership: None,
             memory_bytes,
-            // Two memtables, each up to twice this, and the log that holds them again: half in all.
-            memtable_bytes: (memory_bytes / 16).min(MAX_MEMTABLE_BYTES),
-            memtable_age: Duration::from_secs(60),
+            memtable_bytes: None,
+            disk_cache_bytes: 0,
+            recover_to: None,
             cluster: Settings::default(),
             credentials: None,
             vitals: Default::default(),
@@ -69,7 +74,7 @@ impl Config {
     pub(crate) fn check(&self) -> Result<(), Error> {
         let problem = match &self.membership {
             _ if self.memory_bytes < MIN_MEMORY_BYTES => "a pod needs at least 64 MiB of memory",
-            _ if !(1..=self.memory_bytes / 16).contains(&self.memtable_bytes) => {
+            _ if !(1..=self.memory_bytes / 16).contains(&self.memtable_bytes()) => {
                 "the memtable's size must be above zero, and at most a sixteenth of the memory"
             }
             Some(Membership { node: 0, .. }) => "nodes are numbered from 1",
@@ -89,16 +94,23 @@ impl Config {
         Err(Error::Config(problem.into()))
     }
 
-    pub(crate) fn cache_bytes(&self) -> usize {
-        self.memory_bytes / 4
+    /// Two memtables, each up to twice this, and the log that holds them again: half in all.
+    pub(crate) fn memtable_bytes(&self) -> usize {
+        self.memtable_bytes.unwrap_or((self.memory_bytes / 16).min(MAX_MEMTABLE_BYTES))
+    }
+
+    pub(crate) fn store_sizes(&self) -> Sizes {
+        let file_bytes = (self.memory_bytes / 64).min(32 << 20);
+        Sizes { cache_bytes: self.memory_bytes / 4, file_bytes }
+    }
+
+    /// Its index is in memory, and takes up to a hundredth of its size.
+    pub(crate) fn usable_disk_cache_bytes(&self) -> u64 {
+        self.disk_cache_bytes.min(self.memory_bytes as u64 * 5)
     }
 
     pub(crate) fn query_bytes(&self) -> usize {
         self.memory_bytes / 5
-    }
-
-    pub(crate) fn file_bytes(&self) -> usize {
-        (self.memory_bytes / 64).min(32 << 20)
     }
 
     pub(crate) fn node(&self) -> u32 {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use toji_encoding::KeyRange;
 use toji_proto::toji::v1::control_server::Control;
 use toji_proto::toji::v1::*;
+use toji_txn::Life;
 use tonic::{Request, Response, Status};
 
-use crate::config::MIN_MEMORY_BYTES;
 use crate::pod::Shared;
 
 pub struct ControlService(pub Arc<Shared>);
@@ -26,9 +26,8 @@ impl Control for ControlService {
         request: Request<Budget>,
     ) -> Result<Response<SetBudgetResponse>, Status> {
         let budget = request.into_inner();
-        if budget.memory_bytes < MIN_MEMORY_BYTES as u64 {
-            return Err(Status::invalid_argument("a pod needs at least 64 MiB of memory"));
-        }
+        (self.0.set_memory(budget.memory_bytes as usize))
+            .map_err(|error| Status::invalid_argument(error.to_string()))?;
         *self.0.budget.lock() = budget;
         Ok(Response::new(SetBudgetResponse {}))
     }
@@ -76,12 +75,20 @@ impl Control for ControlService {
         let nodes = self.0.contact.resize(nodes, processing_units).await.map_err(status)?;
         Ok(Response::new(ResizeResponse { nodes }))
     }
+
+    async fn stop(&self, _: Request<StopRequest>) -> Result<Response<StopResponse>, Status> {
+        // It goes on even if the caller gives up.
+        let contact = self.0.contact.clone();
+        let stopped = tokio::spawn(async move { contact.stop().await }).await;
+        let checkpoint = stopped.map_err(|error| Status::unavailable(error.to_string()))?;
+        Ok(Response::new(StopResponse { checkpoint_micros: checkpoint.map_err(status)?.0 }))
+    }
 }
 
 fn status(error: toji_cluster::Error) -> Status {
     match error {
         toji_cluster::Error::Refused(cause) => Status::invalid_argument(cause),
-        toji_cluster::Error::Node(error) => Status::unavailable(error.to_string()),
+        error => Status::unavailable(error.to_string()),
     }
 }
 
@@ -102,7 +109,10 @@ impl Shared {
         }
         let Some(engine) = self.engine() else { return status };
         let (standing, holdings) = (engine.node.replica().standing(), engine.node.holdings());
+        let map = engine.client.map();
         PodStatus {
+            checkpoint_micros: map.checkpoint.map_or(0, |timestamp| timestamp.0),
+            stopped: map.life == Life::Stopped,
             leader: engine.node.leader().is_some(),
             term: standing.term,
             first_log_index: standing.first_index,

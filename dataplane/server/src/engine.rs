@@ -11,7 +11,7 @@ use toji_env::peers::Peers;
 use toji_env::{Disk, Env};
 use toji_node::Node;
 use toji_storage::Store;
-use toji_txn::{Client, Map};
+use toji_txn::{Client, Life, Map};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
@@ -28,7 +28,7 @@ pub struct Engine {
     pub databases: Databases,
     pub api: Api,
     cluster: Arc<Cluster>,
-    client: Client,
+    pub client: Client,
 }
 
 impl Engine {
@@ -39,17 +39,19 @@ impl Engine {
         (peers, contact): (&Peers, Contact),
         Place { member, founding, claim }: Place,
     ) -> io::Result<Self> {
-        let store =
-            Store::new(env.clone(), claims.0.clone(), config.cache_bytes(), config.file_bytes());
+        let disk_cache = match config.usable_disk_cache_bytes() {
+            0 => None,
+            bytes => Some((disk.scratch().await?, bytes)),
+        };
+        let store = Store::new(env.clone(), claims.0.clone(), config.store_sizes(), disk_cache);
         let node_config = toji_node::Config {
             log: founding.log,
             member,
             addresses: config.peers(),
             claim: claim.number,
-            memtable_bytes: config.memtable_bytes,
-            memtable_age: config.memtable_age,
         };
-        let node = Node::open(env, disk, peers, store.clone(), node_config).await?;
+        let memory = (store.clone(), config.memtable_bytes());
+        let node = Node::open(env, disk, peers, memory, node_config).await?;
         node.replica().found(&founding.founders).await?;
         let cluster = Cluster::new(
             env,
@@ -110,14 +112,20 @@ impl Engine {
     /// A pod is ready when it is a caught-up voter, and can reach the head.
     async fn check(&self) -> Result<(), NotReady> {
         let no_leader = |error| Reason::NoLeader.because(error);
-        if !self
-            .client
-            .refresh()
-            .await
-            .map_err(no_leader)?
-            .nodes
-            .contains_key(&self.node.config().log)
-        {
+        let map = self.client.refresh().await.map_err(no_leader)?;
+        match map.life {
+            Life::Serving => Ok(()),
+            Life::Stopping(_) => Err(Reason::Checkpointing
+                .because("the instance is stopping, and writes its last checkpoint")),
+            Life::Stopped => {
+                Err(Reason::Stopped
+                    .because("the instance has stopped, and the bucket holds all of it"))
+            }
+            Life::Superseded => {
+                Err(Reason::PrefixClaimed.because("another instance has taken the store over"))
+            }
+        }?;
+        if !map.nodes.contains_key(&self.node.config().log) {
             return Err(Reason::Removed
                 .because("this pod's node has been drained, and has left the instance"));
         }

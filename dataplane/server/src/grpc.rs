@@ -1,7 +1,7 @@
 //! A gRPC port. It stands on hyper itself, so that Spanner's calls skip the router and layers of
-//! tonic's server, and so that each connection can have an age of its own.
+//! tonic's server, and so that each connection can be shed by itself.
 
-use std::future::Future;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -11,29 +11,27 @@ use hyper::server::conn::http2::Builder;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use toji_api::{Credentials, Gate, Guarded};
-use toji_env::{Connection, Env, Listener};
+use toji_env::{Connection, Listener};
 use toji_proto::google::spanner::v1::spanner_server::SpannerServer;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tonic::service::Routes;
 use tower::Service;
 
+use crate::shedding::Shedder;
+
 const SPANNER_PATH: &str = "/google.spanner.v1.Spanner/";
 /// A probe, which needs no credential.
 const HEALTH_PATH: &str = "/grpc.health.v1.Health/Check";
 const WINDOW_BYTES: u32 = 4 << 20;
 const MAX_CALLS_PER_CONNECTION: u32 = 4096;
-/// A Service balances connections and not calls, so clients are asked to connect anew, at between
-/// this age and twice it. That is how they come to use new pods. Their calls are left to finish.
-const CONNECTION_AGE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Default)]
 pub struct Port {
     pub routes: Routes,
     /// Gets its calls without the router.
     pub spanner: Option<SpannerServer<Guarded>>,
-    /// Draws each connection's age, where connections are to be shed.
-    pub shedding: Option<Env>,
+    pub shedder: Option<Arc<Shedder>>,
     /// Who may call, unless anyone who can connect may.
     pub credentials: Option<watch::Receiver<Credentials>>,
 }
@@ -57,9 +55,15 @@ impl Port {
     }
 
     async fn serve_connection(self, connection: Connection, mut stopping: watch::Receiver<()>) {
-        let too_old = self.too_old();
+        let tally = self.shedder.as_ref().map(|shedder| shedder.add_connection());
+        let shed = async {
+            match self.shedder.as_ref().zip(tally.as_ref()) {
+                Some((shedder, tally)) => shedder.until_shed(tally).await,
+                None => std::future::pending().await,
+            }
+        };
         let gate = self.credentials.map(|all| Gate::new(all, connection.client_names()));
-        let dispatch = move |mut request: hyper::Request<Incoming>| {
+        let dispatch = |mut request: hyper::Request<Incoming>| {
             if let Some(Err(refusal)) = gate.as_ref().map(|gate| gate.admit(&mut request))
                 && request.uri().path() != HEALTH_PATH
             {
@@ -67,6 +71,7 @@ impl Port {
             }
             match &self.spanner {
                 Some(spanner) if request.uri().path().starts_with(SPANNER_PATH) => {
+                    tally.iter().for_each(|tally| tally.count_call());
                     spanner.clone().call(request)
                 }
                 _ => self.routes.clone().call(request).boxed(),
@@ -86,18 +91,9 @@ impl Port {
             biased;
             _ = &mut served => return,
             _ = stopping.changed() => {}
-            () = too_old => {}
+            () = shed => {}
         }
         served.as_mut().graceful_shutdown();
         served.await.ok();
-    }
-
-    fn too_old(&self) -> impl Future<Output = ()> + use<> {
-        let jitter =
-            |env: &Env| Duration::from_millis(env.random() % CONNECTION_AGE.as_millis() as u64);
-        match &self.shedding {
-            Some(env) => tokio::time::sleep(CONNECTION_AGE + jitter(env)).left_future(),
-            None => std::future::pending().right_future(),
-        }
     }
 }

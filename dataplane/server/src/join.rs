@@ -4,34 +4,26 @@
 //! them as the log's founders: the first node by claiming the bucket, any other to the directory.
 //! Only one offer can win, so a log is started exactly once. A disk that is not among the founders
 //! replaces one that was lost, and asks the log's leader to let it in.
+//!
+//! A disk whose claim is over, by a clean stop or by the user's word, counts as a new one. Its log
+//! is erased only when it has a place under a later claim.
 
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use toji_cluster::{Claim, ClaimError, Claims, Contact, Founding};
+use toji_encoding::Timestamp;
 use toji_env::peers::{Lane, Peers, Service};
 use toji_env::{Disk, Env};
 use toji_replication::{LogId, Member};
 
+use crate::identity::Identity;
 use crate::status::{NotReady, Readiness, Reason};
 use crate::{Config, Error};
 
-const FILE: &str = "identity.json";
-const FORMAT: u32 = 1;
 const RETRY_EVERY: Duration = Duration::from_millis(250);
-
-/// What a disk knows of itself. It is also what a pod answers when it is greeted.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-struct Identity {
-    format: u32,
-    node: u32,
-    member: Member,
-    place: Option<(Founding, Claim)>,
-}
 
 pub struct Place {
     pub member: Member,
@@ -50,15 +42,25 @@ pub struct Joiner<'a> {
 
 impl Joiner<'_> {
     pub async fn join(&self, readiness: &Readiness) -> Result<Place, Error> {
-        let mut identity = self.load_identity().await?;
+        let mut identity = Identity::load(self.env, self.disk, self.config).await?;
         let greeting = Arc::new(Mutex::new(identity.clone()));
         let answer = greeting.clone();
         self.peers
             .handle(Service::Greeting, move |(): ()| std::future::ready(answer.lock().clone()));
 
-        let (founding, claim) = loop {
-            match self.find_place(&identity).await {
-                Ok(place) => break place,
+        let (seeker, (founding, claim)) = loop {
+            let is_free = self.is_free(&identity).await;
+            if is_free == Ok(true) && identity.place.is_some() && identity.next_id.is_none() {
+                identity.next_id = Some(self.env.random());
+                identity.save(self.disk).await?;
+            }
+            let seek = async {
+                let seeker = if is_free? { identity.anew() } else { identity.clone() };
+                *greeting.lock() = seeker.clone();
+                Ok::<_, NotReady>((seeker.clone(), self.find_place(&seeker).await?))
+            };
+            match seek.await {
+                Ok(found) => break found,
                 Err(not_ready) if self.config.membership.is_none() => {
                     return Err(Error::Bucket(not_ready.message));
                 }
@@ -66,76 +68,76 @@ impl Joiner<'_> {
             }
             self.env.sleep(RETRY_EVERY).await;
         };
+        identity = seeker;
         if identity.place.replace((founding.clone(), claim.clone())).is_none() {
-            self.save(&identity).await?;
+            for name in toji_replication::files(self.disk).await? {
+                self.disk.remove(&name).await?;
+            }
+            identity.save(self.disk).await?;
             *greeting.lock() = identity.clone();
         }
         self.peers.set_claim(claim.number);
         Ok(Place { member: identity.member, founding, claim })
     }
 
-    async fn load_identity(&self) -> Result<Identity, Error> {
-        let (node, address) = (self.config.node(), self.config.address());
-        let Some(contents) = self.disk.read(FILE).await? else {
-            if self.disk.list().await?.iter().any(|name| name.starts_with("log-")) {
-                return Err(io::Error::other(format!("it has a log, but no {FILE}")).into());
-            }
-            let member = Member { id: self.env.random(), address: address.to_owned() };
-            let identity = Identity { format: FORMAT, node, member, place: None };
-            return self.save(&identity).await.map(|()| identity);
-        };
-        let identity = serde_json::from_slice::<Identity>(&contents)
-            .ok()
-            .filter(|identity| identity.format == FORMAT);
-        let identity = identity.ok_or_else(|| {
-            io::Error::other(format!("{FILE} is damaged, or is from a newer release of Toji"))
-        })?;
-        if (identity.node, &*identity.member.address) != (node, address) {
-            let Identity { node, member, .. } = identity;
-            return Err(io::Error::other(format!(
-                "it belongs to the pod {:?} of node {node}",
-                member.address
-            ))
-            .into());
-        }
-        Ok(identity)
+    async fn is_free(&self, identity: &Identity) -> Result<bool, NotReady> {
+        let Some((_, own)) = &identity.place else { return Ok(true) };
+        let is_here = self.claims.get(own.number).await?.as_ref() == Some(own);
+        Ok(is_here && self.end_of(own).await?.is_some())
     }
 
-    async fn save(&self, identity: &Identity) -> Result<(), Error> {
-        let contents = serde_json::to_vec_pretty(identity).expect("plain data always encodes");
-        Ok(self.disk.replace(FILE, contents.into()).await?)
+    /// If a claim is over, the checkpoint from which the next one carries on.
+    async fn end_of(&self, claim: &Claim) -> Result<Option<Timestamp>, ClaimError> {
+        let released_at = self.claims.released_at(claim).await?;
+        let (None, Some(wanted)) = (released_at, self.config.recover_to) else {
+            return Ok(released_at);
+        };
+        let held = match self.claims.get(claim.number + 1).await? {
+            Some(next) => next.resumes,
+            None => self.claims.newest_checkpoint(claim).await?,
+        };
+        Ok(held.filter(|&held| held == wanted))
     }
 
     async fn find_place(&self, identity: &Identity) -> Result<(Founding, Claim), NotReady> {
-        let store_failed = |error: ClaimError| Reason::StoreUnavailable.because(error);
-        self.claims.probe(self.env.random()).await.map_err(store_failed)?;
-        let latest = async || self.claims.latest().await.map_err(store_failed);
-
+        self.claims.probe(self.env.random()).await?;
         let place = match &identity.place {
             Some(place) => place.clone(),
-            None if identity.node == 1 => {
-                let greetings = self.greet_peers().await;
-                let known = greetings.iter().flatten().find_map(|peer| peer.place.clone());
-                if known.is_none() && latest().await?.is_none() {
-                    self.claims.make_first(founders(greetings)?).await.map_err(store_failed)?;
-                }
-                let founded =
-                    latest().await?.filter(|claim| claim.founders.contains(&identity.member));
-                let founded = founded.map(|claim| {
-                    (Founding { log: LogId::FIRST, founders: claim.founders.clone() }, claim)
-                });
-                founded.or(known).ok_or_else(|| {
-                    Reason::PrefixClaimed.because("the store belongs to another instance, or to disks that this one no longer has")
-                })?
-            }
+            None if identity.node == 1 => self.find_in_bucket(&identity.member).await?,
             None => self.find_in_directory(identity.node).await?,
         };
-        match latest().await? {
-            Some(claim) if claim == place.1 => Ok(place),
-            Some(_) => Err(Reason::PrefixClaimed
+        match self.claims.latest().await? {
+            Some(claim) if claim != place.1 => Err(Reason::PrefixClaimed
                 .because("the store belongs to another instance than this data folder does")),
+            Some(claim) if self.end_of(&claim).await?.is_some() => Err(Reason::WaitingForPeers
+                .because(
+                    "the instance was stopped, and resumes when node 1's pods have restarted",
+                )),
+            Some(_) => Ok(place),
             None => Err(Reason::StoreUnavailable
                 .because("the store is not the one that holds this instance's data")),
+        }
+    }
+
+    async fn find_in_bucket(&self, own: &Member) -> Result<(Founding, Claim), NotReady> {
+        let greetings = self.greet_peers().await;
+        let known = greetings.iter().flatten().find_map(|peer| peer.place.clone());
+        match self.claims.latest().await? {
+            None if known.is_none() => self.claims.make_first(founders(greetings)?).await?,
+            None => {}
+            Some(last) => {
+                if let Some(end) = self.end_of(&last).await? {
+                    self.claims.make_next(&last, end, founders(greetings)?).await?;
+                }
+            }
+        }
+        match (self.claims.latest().await?, known) {
+            (Some(claim), _) if claim.founders.contains(own) => {
+                Ok((Founding { log: LogId::FIRST, founders: claim.founders.clone() }, claim))
+            }
+            (_, Some(place)) => Ok(place),
+            (Some(claim), None) => Err(unreleased(self.claims.newest_checkpoint(&claim).await?)),
+            (None, None) => Err(Reason::StoreUnavailable.because("the store has lost the claim")),
         }
     }
 
@@ -170,7 +172,7 @@ impl Joiner<'_> {
     }
 }
 
-/// A log is founded by all of its pods, each with a disk that has never had a place.
+/// A log is founded by all of its pods, each with a disk that has no place.
 fn founders(greetings: Vec<Result<Identity, String>>) -> Result<Vec<Member>, NotReady> {
     let founder = |greeting: Result<Identity, String>| match greeting {
         Ok(Identity { member, place: None, .. }) => Ok(member),
@@ -181,4 +183,22 @@ fn founders(greetings: Vec<Result<Identity, String>>) -> Result<Vec<Member>, Not
     };
     let founders: Result<_, _> = greetings.into_iter().map(founder).collect();
     founders.map_err(|cause| Reason::WaitingForPeers.because(cause))
+}
+
+fn unreleased(checkpoint: Option<Timestamp>) -> NotReady {
+    let cause = "the store belongs to another instance, or to disks that this one no longer has";
+    let time = checkpoint.and_then(|at| jiff::Timestamp::from_microsecond(at.0 as i64).ok());
+    Reason::PrefixClaimed.because(match time {
+        None => format!("{cause}, and it holds no checkpoint"),
+        Some(time) => format!(
+            "{cause}. It holds the data as of {time}. If that instance and its disks are gone for \
+             good, start with --recover-to={time}: any later commit is then lost"
+        ),
+    })
+}
+
+impl From<ClaimError> for NotReady {
+    fn from(error: ClaimError) -> Self {
+        Reason::StoreUnavailable.because(error)
+    }
 }

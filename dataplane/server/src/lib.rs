@@ -11,8 +11,10 @@ mod engine;
 mod format;
 mod grpc;
 mod http;
+mod identity;
 mod join;
 mod pod;
+mod shedding;
 mod status;
 
 use std::io;

@@ -25,6 +25,7 @@ use crate::engine::Engine;
 use crate::format::Formats;
 use crate::grpc::Port;
 use crate::join::Joiner;
+use crate::shedding::Shedder;
 use crate::status::{Readiness, Reason};
 use crate::{Config, Error, http};
 
@@ -66,6 +67,17 @@ pub(crate) struct ApiRoutes {
 impl Shared {
     pub fn engine(&self) -> Option<&Arc<Engine>> {
         self.engine.get()
+    }
+
+    /// Gives the block cache and the memtables their shares of another amount of memory.
+    pub fn set_memory(&self, memory_bytes: usize) -> Result<(), Error> {
+        let config = Config { memory_bytes, ..self.config.clone() };
+        config.check()?;
+        let resize = |engine: &Arc<Engine>| {
+            engine.node.resize(config.store_sizes(), config.memtable_bytes())
+        };
+        self.engine().into_iter().for_each(resize);
+        Ok(())
     }
 }
 
@@ -153,11 +165,16 @@ impl Pod {
             engine = self.open() => engine?,
             () = &mut stop => return Ok(()),
         };
+        let is_alone = self.shared.config.membership.is_none();
+        let shedder = (!is_alone).then(|| Arc::new(Shedder::new(self.env.clone())));
+        if let Some((shedder, node)) = shedder.clone().zip(Some(engine.node.clone())) {
+            servers.spawn(async move { shedder.run(&node).await });
+        }
         let (drain, draining) = oneshot::channel::<()>();
         let port = Port {
             routes: engine.api.grpc_routes().prepare(),
             spanner: Some(engine.api.spanner_service()),
-            shedding: self.shared.config.membership.is_some().then(|| self.env.clone()),
+            shedder: shedder.clone(),
             credentials: self.shared.config.credentials.clone(),
         };
         let (readiness, mut api) = (self.shared.readiness.clone(), JoinSet::new());
@@ -175,6 +192,10 @@ impl Pod {
             drop(drain);
             timeout(DRAIN_LIMIT, api.join_next()).await.ok();
             engine.node.leave().await;
+            // A lone pod is the whole instance.
+            if is_alone && let Err(error) = self.shared.contact.stop().await {
+                tracing::warn!(%error, "the store lacks the latest commits: keep the data folder");
+            }
         };
         let result = tokio::select! {
             failure = engine.run(&self.shared.readiness) => Err(failure.into()),

@@ -12,6 +12,8 @@ pub enum Reason {
     CatchingUp,
     NoLeader,
     Removed,
+    Checkpointing,
+    Stopped,
     Stopping,
 }
 

@@ -1,4 +1,4 @@
-//! Blocks from the bucket, through a cache.
+//! Blocks from the bucket, through a cache in memory and then one on disk.
 //!
 //! A request to the bucket costs as much as a hundred cached reads, whatever its size. So a miss
 //! brings in a whole *stretch* of neighbouring blocks while the cache has room, or when that
@@ -7,6 +7,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use foyer_memory::{Cache, CacheBuilder, S3FifoConfig};
@@ -14,6 +15,7 @@ use object_store::{ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
 
 use crate::block::Block;
+use crate::disk_cache::DiskCache;
 use crate::file::{self, BLOCK_BYTES, Place};
 use crate::{Error, FileName};
 
@@ -29,20 +31,33 @@ type Key = (FileName, u64);
 pub struct Blocks {
     bucket: Arc<dyn ObjectStore>,
     cache: Cache<Key, Bytes>,
+    cache_bytes: AtomicUsize,
+    pub disk: Option<Arc<DiskCache>>,
     recent_misses: Mutex<VecDeque<Key>>,
     /// Readers that miss the same key take turns, so only the first asks the bucket.
     turns: Vec<tokio::sync::Mutex<()>>,
 }
 
 impl Blocks {
-    pub fn new(bucket: Arc<dyn ObjectStore>, cache_bytes: usize) -> Self {
+    pub fn new(
+        bucket: Arc<dyn ObjectStore>,
+        cache_bytes: usize,
+        disk: Option<Arc<DiskCache>>,
+    ) -> Self {
         let cache = CacheBuilder::new(cache_bytes)
             .with_shards(4)
             .with_eviction_config(S3FifoConfig::default())
             .with_weighter(|_: &Key, block: &Bytes| block.len() + ENTRY_OVERHEAD_BYTES)
             .build();
         let turns = (0..MAX_FETCHES).map(|_| Default::default()).collect();
-        Self { bucket, cache, recent_misses: Mutex::default(), turns }
+        let cache_bytes = cache_bytes.into();
+        Self { bucket, cache, cache_bytes, disk, recent_misses: Mutex::default(), turns }
+    }
+
+    pub fn resize(&self, cache_bytes: usize) {
+        if self.cache_bytes.swap(cache_bytes, Ordering::Relaxed) != cache_bytes {
+            self.cache.resize(cache_bytes).expect("the eviction settings stay as they were");
+        }
     }
 
     pub fn cached(&self, file: FileName, place: Place) -> Option<Block> {
@@ -99,28 +114,45 @@ impl Blocks {
     }
 
     fn deserves_stretch(&self, key: Key) -> bool {
+        let capacity = self.cache_bytes.load(Ordering::Relaxed);
         let mut misses = self.recent_misses.lock();
         let has_missed = misses.contains(&key);
         misses.push_front(key);
         // A thirty-second of the stretches that fit, so that chance repeats cost little.
-        misses.truncate(self.cache.capacity() / (32 * STRETCH_BLOCKS * BLOCK_BYTES));
-        has_missed || self.cache.usage() < self.cache.capacity() / 4 * 3
+        misses.truncate(capacity / (32 * STRETCH_BLOCKS * BLOCK_BYTES));
+        has_missed || self.cache.usage() < capacity / 4 * 3
     }
 
     /// Reads blocks that follow one another in a file, with one request.
     pub async fn fetch(&self, file: FileName, places: &[Place]) -> Result<Vec<Block>, Error> {
-        let start = places[0].offset;
-        let range = start..places[places.len() - 1].end();
+        let range = places[0].offset..places[places.len() - 1].end();
+        if let Some(disk) = &self.disk
+            && let Some(bytes) = disk.get(file, range.clone()).await
+        {
+            match load(file, places, &bytes) {
+                Ok(blocks) => return Ok(blocks),
+                Err(error) => tracing::warn!(%error, "a copy in the disk cache is being replaced"),
+            }
+        }
         let bytes =
-            self.bucket.get_range(&file.path(), range).await.map_err(|error| match error {
-                object_store::Error::NotFound { .. } => Error::Missing(file),
-                error => error.into(),
-            })?;
-        let load = |place: &Place| {
-            let stored = bytes.get((place.offset - start) as usize..(place.end() - start) as usize);
-            let damaged = |cause| Error::Damaged { file, offset: place.offset, cause };
-            file::load(stored.unwrap_or_default()).map(Block).map_err(damaged)
-        };
-        places.iter().map(load).collect()
+            self.bucket.get_range(&file.path(), range.clone()).await.map_err(
+                |error| match error {
+                    object_store::Error::NotFound { .. } => Error::Missing(file),
+                    error => error.into(),
+                },
+            )?;
+        let blocks = load(file, places, &bytes)?;
+        self.disk.iter().for_each(|disk| disk.offer(file, range.start, bytes.clone()));
+        Ok(blocks)
     }
+}
+
+fn load(file: FileName, places: &[Place], bytes: &[u8]) -> Result<Vec<Block>, Error> {
+    let start = places[0].offset;
+    let load = |place: &Place| {
+        let stored = bytes.get((place.offset - start) as usize..(place.end() - start) as usize);
+        let damaged = |cause| Error::Damaged { file, offset: place.offset, cause };
+        file::load(stored.unwrap_or_default()).map(Block).map_err(damaged)
+    };
+    places.iter().map(load).collect()
 }

@@ -93,6 +93,10 @@ pub struct Section {
     pub range_deletes: Option<Place>,
     pub oldest: Timestamp,
     pub newest: Timestamp,
+    pub bytes: u64,
+    pub versions: u64,
+    /// The deletes, and the versions that a newer one here replaces.
+    pub stale_versions: u64,
 }
 
 fn store(out: &mut Vec<u8>, block: &[u8]) -> Place {
@@ -144,6 +148,8 @@ struct SectionBuilder {
     last: (Vec<u8>, Timestamp),
     oldest: Timestamp,
     newest: Timestamp,
+    versions: u64,
+    stale_versions: u64,
 }
 
 impl FileBuilder {
@@ -170,7 +176,9 @@ impl FileBuilder {
         section.hashes.push(filter::hash(key));
         section.first_key.get_or_insert_with(|| stored_key.to_vec());
         key.clone_into(&mut section.last.0);
-        for version in versions {
+        for (age, version) in versions.enumerate() {
+            section.versions += 1;
+            section.stale_versions += u64::from(age > 0 || version.value.is_none());
             section.block.add(key, version.timestamp, version.value.as_deref());
             section.last.1 = version.timestamp;
             section.saw(version.timestamp);
@@ -222,6 +230,8 @@ impl SectionBuilder {
             last: Default::default(),
             oldest: Timestamp::MAX,
             newest: Timestamp(0),
+            versions: 0,
+            stale_versions: 0,
         }
     }
 
@@ -256,6 +266,9 @@ impl SectionBuilder {
                 .then(|| self.block.finish(|block| store(out, block))),
             oldest: self.oldest,
             newest: self.newest,
+            bytes: (out.len() - self.offset) as u64,
+            versions: self.versions,
+            stale_versions: self.stale_versions,
         };
         let end = database.key(&key::successor(&self.last.0));
         let keys = self.first_key.map(|first| KeyRange::new(first, end));
@@ -267,7 +280,7 @@ impl SectionBuilder {
             database,
             range,
             ceiling: Timestamp::MAX,
-            bytes: (out.len() - self.offset) as u64,
+            bytes: section.bytes,
             marks: marks(&self.block_ends),
         }
     }

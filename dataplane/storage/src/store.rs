@@ -2,35 +2,56 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use object_store::{ObjectStore, ObjectStoreExt};
 use toji_encoding::key::DatabaseId;
 use toji_encoding::{KeyRange, Timestamp};
-use toji_env::Env;
+use toji_env::{Env, Scratch};
 
 use crate::blocks::Blocks;
+use crate::disk_cache::DiskCache;
 use crate::file::{self, FileBuilder};
 use crate::{Error, FileName, Memtable, Origin, RangeDelete, Run, Tree, Version, View, filter};
+
+/// How much of a pod's memory the store may use.
+#[derive(Debug, Clone, Copy)]
+pub struct Sizes {
+    pub cache_bytes: usize,
+    /// A file ends at the first key after it reaches this size. It is built in memory.
+    pub file_bytes: usize,
+}
 
 #[derive(Clone)]
 pub struct Store {
     pub(crate) env: Env,
     bucket: Arc<dyn ObjectStore>,
     pub(crate) blocks: Arc<Blocks>,
-    /// A file ends at the first key after it reaches this size. It is built in memory.
-    pub(crate) file_bytes: usize,
+    file_bytes: Arc<AtomicUsize>,
 }
 
 impl Store {
+    /// `disk` is a file for the disk cache, and the size to which it may grow.
     pub fn new(
         env: Env,
         bucket: Arc<dyn ObjectStore>,
-        cache_bytes: usize,
-        file_bytes: usize,
+        Sizes { cache_bytes, file_bytes }: Sizes,
+        disk: Option<(Arc<dyn Scratch>, u64)>,
     ) -> Self {
-        Self { env, blocks: Arc::new(Blocks::new(bucket.clone(), cache_bytes)), bucket, file_bytes }
+        let disk = disk.map(|(file, bytes)| Arc::new(DiskCache::new(file, bytes, 2 * file_bytes)));
+        let blocks = Arc::new(Blocks::new(bucket.clone(), cache_bytes, disk));
+        Self { env, blocks, bucket, file_bytes: Arc::new(file_bytes.into()) }
+    }
+
+    pub fn resize(&self, sizes: Sizes) {
+        self.blocks.resize(sizes.cache_bytes);
+        self.file_bytes.store(sizes.file_bytes, Ordering::Relaxed);
+    }
+
+    pub(crate) fn file_bytes(&self) -> usize {
+        self.file_bytes.load(Ordering::Relaxed)
     }
 
     /// The newest version of `key` at `at`, of those in `tree` and the one `found` so far.
@@ -86,7 +107,7 @@ impl Store {
         let mut views = Vec::new();
         while !rest.is_empty() {
             let mut file = self.new_file(origin, rest.start.clone(), memtable.range_deletes());
-            let (memtable, file_bytes, range) = (memtable.clone(), self.file_bytes, rest.clone());
+            let (memtable, file_bytes, range) = (memtable.clone(), self.file_bytes(), rest.clone());
             let build = move || {
                 for (key, versions) in memtable.range(&range) {
                     if file.bytes() >= file_bytes {
@@ -116,7 +137,9 @@ impl Store {
     pub(crate) async fn upload(&self, file: FileBuilder, end: &Bytes) -> Result<Vec<View>, Error> {
         let (name, contents, views) = file.finish(end);
         if !views.is_empty() {
-            self.bucket.put(&name.path(), contents.into()).await?;
+            self.bucket.put(&name.path(), contents.clone().into()).await?;
+            // The next compaction will read it.
+            self.blocks.disk.iter().for_each(|disk| disk.offer(name, 0, contents.clone()));
         }
         Ok(views)
     }

@@ -33,6 +33,11 @@ impl View {
         let bytes = self.bytes * (2 * marks.len() as u64 + 1) / (2 * self.marks.len() as u64 + 1);
         Some(Self { range, bytes, marks, ..*self })
     }
+
+    /// This view's share of something that was counted for its whole section.
+    pub(crate) fn share_of(&self, count: u64) -> u64 {
+        (count * self.bytes).div_ceil(self.section.bytes)
+    }
 }
 
 /// Views that were written together: sorted, and with no key in common.
@@ -42,6 +47,11 @@ pub struct Run(pub(crate) Arc<[View]>);
 impl Run {
     pub fn files(&self) -> impl Iterator<Item = FileName> {
         self.0.iter().map(|view| view.section.file)
+    }
+
+    /// From its first key to its last.
+    pub fn range(&self) -> Option<KeyRange> {
+        Some(KeyRange::new(self.0.first()?.range.start.clone(), self.0.last()?.range.end.clone()))
     }
 
     pub(crate) fn bytes(&self) -> u64 {
@@ -134,6 +144,15 @@ impl Tree {
         let (before, after) = (&self.0[..at], &self.0[at + inputs.len()..]);
         *self = Self::of(before.iter().cloned().chain([output]).chain(after.iter().cloned()));
         true
+    }
+
+    /// The tree as it was at a timestamp, with all later versions hidden.
+    pub fn up_to(&self, ceiling: Timestamp) -> Self {
+        let lower = |view: &View| {
+            let lowered = View { ceiling: view.ceiling.min(ceiling), ..view.clone() };
+            (view.section.oldest <= ceiling).then_some(lowered)
+        };
+        Self::of(self.0.iter().map(|run| Run(run.0.iter().filter_map(lower).collect())))
     }
 
     /// Lets go of the views that hold nothing from `horizon` on.

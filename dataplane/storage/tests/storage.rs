@@ -1,6 +1,7 @@
 //! Random histories, read back through memtables, files, clipped views and compactions.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,6 +12,7 @@ use rand::{Rng, SeedableRng};
 use toji_encoding::key::{self, DatabaseId, Direction, Part};
 use toji_encoding::{KeyRange, Timestamp};
 use toji_env::Env;
+use toji_env::simulated::MemoryScratch;
 use toji_storage::*;
 
 const ORIGIN: Origin = Origin { claim: 1, generation: 0 };
@@ -28,6 +30,17 @@ fn random_key(random: &mut SmallRng, database: u64) -> Bytes {
     key.into()
 }
 
+fn row_key(database: u64, id: i64) -> Vec<u8> {
+    let mut key = DatabaseId(database).key(&[]);
+    key::put_tag(&mut key, 1);
+    key::put(&mut key, &Part::Int(id), Direction::Ascending);
+    key
+}
+
+fn from(horizon: u64) -> Horizons {
+    Horizons::new(Timestamp(horizon), [])
+}
+
 fn random_range(random: &mut SmallRng, databases: [u64; 2]) -> KeyRange {
     let [a, b] = databases.map(|database| random_key(random, database));
     KeyRange::new((&a).min(&b).clone(), key::after_prefix(&a.max(b)))
@@ -35,19 +48,44 @@ fn random_range(random: &mut SmallRng, databases: [u64; 2]) -> KeyRange {
 
 struct Split {
     store: Store,
+    disk: Arc<MemoryScratch>,
     memtable: Memtable,
     tree: Tree,
 }
 
 impl Split {
     fn new(bucket: Arc<dyn ObjectStore>) -> Self {
-        let store = Store::new(Env::real(), bucket, 1 << 20, 40 << 10);
-        Self { store, memtable: Memtable::default(), tree: Tree::default() }
+        // Both caches are small, so that the disk's ring comes round.
+        let disk = Arc::new(MemoryScratch::default());
+        let sizes = Sizes { cache_bytes: 256 << 10, file_bytes: 40 << 10 };
+        let store = Store::new(Env::real(), bucket, sizes, Some((disk.clone(), 400 << 10)));
+        Self { store, disk, memtable: Memtable::default(), tree: Tree::default() }
     }
 
     async fn flush(&mut self) {
         let memtable = Arc::new(std::mem::take(&mut self.memtable));
         self.tree.add(self.store.flush(memtable, ORIGIN).await.unwrap());
+    }
+
+    /// Returns whether there was anything to do.
+    async fn compact(&mut self, horizons: Horizons) -> bool {
+        let Some(compaction) = Compaction::choose(&self.tree, &Retention::ReadsFrom(horizons))
+        else {
+            return false;
+        };
+        let run = compaction.run(&self.store, &everything(), ORIGIN).await.unwrap();
+        self.tree.replace(&compaction.inputs, run)
+    }
+
+    /// Flushes a version of 1 KB, or a delete, for each of these rows.
+    async fn write(&mut self, database: u64, ids: Range<i64>, at: u64, is_live: bool) {
+        let random = &mut SmallRng::seed_from_u64(at);
+        for id in ids {
+            let value = is_live.then(|| (0..1000).map(|_| random.random::<u8>()).collect());
+            self.memtable
+                .insert(&row_key(database, id), Version { timestamp: Timestamp(at), value });
+        }
+        self.flush().await;
     }
 
     async fn get(&self, key: &[u8], at: Timestamp) -> Result<Option<Bytes>, Error> {
@@ -108,14 +146,10 @@ async fn reads_agree_with_a_model() {
                 split.tree = split.tree.clip(&KeyRange::new(whole.start, middle));
                 split.tree.extend(&right);
             }
-            if let Some(compaction) = Compaction::choose(&split.tree) {
+            if random.random_ratio(1, 20) {
                 horizon = random.random_range(horizon..=now);
-                let retention = Retention::ReadsFrom(Timestamp(horizon));
-                let run =
-                    compaction.run(&split.store, &everything(), retention, ORIGIN).await.unwrap();
-                assert!(split.tree.replace(&compaction.inputs, run));
-                compactions += 1;
             }
+            compactions += u32::from(split.compact(from(horizon)).await);
 
             let at = random.random_range(horizon..=now);
             let (state, key) = (&states[at as usize], random_key(random, database));
@@ -145,19 +179,95 @@ async fn reads_agree_with_a_model() {
 }
 
 #[tokio::test]
-async fn compaction_drops_what_no_read_can_see() {
+async fn space_is_freed_when_retention_has_passed_although_writes_have_stopped() {
     let mut split = Split::new(Arc::new(InMemory::new()));
-    let key = random_key(&mut SmallRng::seed_from_u64(0), 2);
-    for (now, value) in [(1, Some("a")), (2, Some("b")), (3, Some("c")), (4, None)] {
-        split
-            .memtable
-            .insert(&key, Version { timestamp: Timestamp(now), value: value.map(Bytes::from) });
-        split.flush().await;
+    split.write(2, 0..100, 1, true).await;
+    split.write(2, 0..50, 2, false).await;
+    assert!(!split.compact(from(1)).await);
+    assert!(split.compact(from(2)).await);
+    assert!((50_000..55_000).contains(&split.tree.bytes()));
+    assert!(!split.compact(from(2)).await, "one compaction is enough");
+
+    split
+        .memtable
+        .delete_range(RangeDelete { range: DatabaseId(2).range(), timestamp: Timestamp(3) });
+    split.flush().await;
+    assert!(!split.compact(from(2)).await);
+    assert!(split.compact(from(3)).await);
+    assert_eq!(split.tree, Tree::default());
+}
+
+#[tokio::test]
+async fn each_database_has_its_own_retention() {
+    let mut split = Split::new(Arc::new(InMemory::new()));
+    for (database, at) in [(2, 1), (3, 1), (2, 2), (3, 2)] {
+        split.write(database, 0..1, at, true).await;
     }
-    let compaction = Compaction::choose(&split.tree).unwrap();
-    let retention = Retention::ReadsFrom(Timestamp(4));
-    let run = compaction.run(&split.store, &everything(), retention, ORIGIN).await.unwrap();
-    assert_eq!(run, Run::default());
+    assert!(split.compact(Horizons::new(Timestamp(2), [(DatabaseId(3), Timestamp(1))])).await);
+    assert_eq!(split.get(&row_key(2, 0), Timestamp(1)).await, Ok(None));
+    assert!(split.get(&row_key(3, 0), Timestamp(1)).await.unwrap().is_some());
+}
+
+#[tokio::test]
+async fn a_load_in_key_order_is_written_once() {
+    let mut split = Split::new(Arc::new(InMemory::new()));
+    for batch in 0..16 {
+        split.write(2, batch * 30..(batch + 1) * 30, 1 + batch as u64, true).await;
+        while split.compact(from(0)).await {}
+    }
+    assert!(split.tree.runs().len() <= 4);
+    assert_eq!(split.store.list().await.unwrap().len(), 16);
+    assert_eq!(split.scan(&everything(), Timestamp(16), false, &[]).await.len(), 480);
+}
+
+#[tokio::test]
+async fn reads_and_rewrites_grow_with_the_logarithm_of_the_data() {
+    let mut split = Split::new(Arc::new(InMemory::new()));
+    let (mut rewritten, mut most_runs) = (0, 0);
+    for flush in 1..=256 {
+        split.write(2, 0..2, flush, true).await;
+        while let Some(next) = Compaction::choose(&split.tree, &Retention::ReadsFrom(from(0))) {
+            let mut inputs = Tree::default();
+            next.inputs.into_iter().for_each(|run| inputs.add(run));
+            rewritten += inputs.bytes();
+            split.compact(from(0)).await;
+        }
+        most_runs = most_runs.max(split.tree.runs().len());
+    }
+    assert!(most_runs <= 12, "{most_runs} runs");
+    assert!(rewritten <= 6 * split.tree.bytes(), "{rewritten} of {}", split.tree.bytes());
+}
+
+#[tokio::test]
+async fn a_ceiling_hides_later_versions_even_from_compaction() {
+    let mut split = Split::new(Arc::new(InMemory::new()));
+    split.write(2, 0..2, 1, true).await;
+    for (id, at) in [(0, 2), (1, 3)] {
+        split.memtable.insert(&row_key(2, id), Version { timestamp: Timestamp(at), value: None });
+    }
+    split.flush().await;
+    split.tree = split.tree.up_to(Timestamp(2));
+    assert!(split.compact(from(3)).await);
+    let rows = split.scan(&everything(), Timestamp(9), false, &[]).await;
+    assert!(rows.iter().map(|row| &row.key).eq([&row_key(2, 1)]));
+}
+
+#[tokio::test]
+async fn the_disk_cache_spares_the_bucket_and_its_damage_is_repaired() {
+    let bucket = Arc::new(InMemory::new());
+    let (mut whole, mut damaged) = (Split::new(bucket.clone()), Split::new(bucket));
+    for split in [&mut whole, &mut damaged] {
+        split.write(2, 0..1, 1, true).await;
+        while split.disk.0.lock().is_empty() {
+            tokio::task::yield_now().await;
+        }
+    }
+    damaged.disk.0.lock()[3] ^= 1;
+    let row = damaged.get(&row_key(2, 0), Timestamp(1)).await.unwrap();
+    assert!(row.is_some());
+
+    whole.store.delete(whole.tree.files().collect()).await.unwrap();
+    assert_eq!(whole.get(&row_key(2, 0), Timestamp(1)).await, Ok(row));
 }
 
 #[tokio::test]
@@ -168,6 +278,7 @@ async fn damage_is_named_and_never_served() {
     split.memtable.insert(&key, Version { timestamp: Timestamp(1), value: Some("row".into()) });
     split.flush().await;
 
+    split.store = Split::new(bucket.clone()).store;
     let file = split.store.list().await.unwrap().pop_first().unwrap();
     let path = format!("tables/{file}").into();
     let mut contents = bucket.get(&path).await.unwrap().bytes().await.unwrap().to_vec();

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,10 +13,13 @@ use toji_encoding::{KeyRange, Timestamp};
 use toji_env::peers::Peers;
 use toji_env::{Env, Instant};
 use toji_node::calls::{Call, Find, Finish, KeepAlive, Settle};
-use toji_node::{CommitName, Deciders, Link, Node, Outcome, Row, Stamp, TxnId};
+use toji_node::{
+    CommitName, Deciders, Fragments, Link, Node, Outcome, Page, Row, Scanned, Stamp, TxnId,
+};
 use toji_replication::LogId;
 use tokio::sync::mpsc;
 
+use crate::lookups::Lookups;
 use crate::patience::patiently;
 use crate::transaction::Progress;
 use crate::{Begin, Committed, Error, Map, Read, Transaction};
@@ -137,23 +140,51 @@ impl Client {
 
     /// Reads a page at a timestamp, without locks. A future timestamp is waited for.
     pub async fn read(&self, at: Timestamp, read: &mut Read) -> Result<Vec<Row>, Error> {
+        Ok(self.read_page(at, read, None).await?.rows)
+    }
+
+    pub(crate) async fn read_page(
+        &self,
+        at: Timestamp,
+        read: &mut Read,
+        fragment: Option<&Bytes>,
+    ) -> Result<Scanned, Error> {
         let latest = *self.0.latest.lock();
         let reached = match latest {
             Some((stamp, _)) if at <= stamp.timestamp => stamp,
             _ => Box::pin(self.reach(at)).await?,
         };
-        Ok(patiently!(self, self.read_once(at, reached, read).await)?)
+        Ok(patiently!(self, self.read_once((at, reached), read, fragment).await)?)
     }
 
     async fn read_once(
         &self,
-        at: Timestamp,
-        reached: Stamp,
+        (at, reached): (Timestamp, Stamp),
         read: &mut Read,
-    ) -> NodeResult<Vec<Row>> {
-        let Some((node, page)) = read.next_page(&self.0.map.read()) else { return Ok(Vec::new()) };
-        let rows = self.link(node)?.read(at, reached, &page).await?;
-        Ok(read.advance(&page, rows))
+        fragment: Option<&Bytes>,
+    ) -> NodeResult<Scanned> {
+        let ask = async |node, page: &Page| self.link(node)?.read(at, reached, page).await;
+        let lookups = fragment.map_or_else(|| Lookups::of(read, &self.0.map.read()), |_| None);
+        if let Some(lookups) = lookups {
+            let answers = try_join_all(lookups.pages.iter().map(|(&node, page)| ask(node, page)));
+            let answers = Box::pin(answers).await?;
+            let rows = lookups.advance(read, answers);
+            return Ok(Scanned { rows_read: rows.len(), rows, output: None });
+        }
+        let next = read.next_page(&self.0.map.read());
+        let Some((node, mut page)) = next else { return Ok(Scanned::default()) };
+        page.fragment = fragment.cloned();
+        let answer = ask(node, &page).await?;
+        Ok(read.advance(&page, answer))
+    }
+
+    pub fn serve_fragments(&self, handler: Weak<dyn Fragments>) {
+        self.0.node.serve_fragments(handler);
+    }
+
+    /// Whether this pod leads the first node. Work that one pod should do can be left to it.
+    pub fn is_head(&self) -> bool {
+        self.own_log() == LogId::FIRST && self.0.node.leader().is_some()
     }
 
     async fn reach(&self, at: Timestamp) -> Result<Stamp, Error> {
@@ -279,6 +310,10 @@ impl Client {
 
     pub(crate) fn forget(&self, txn: TxnId) {
         self.0.open.lock().remove(&txn);
+    }
+
+    pub(crate) fn node(&self) -> &Node {
+        &self.0.node
     }
 
     pub(crate) fn own_log(&self) -> LogId {

@@ -3,6 +3,7 @@
 //! A [`Client`] routes reads and commits to the nodes that own their keys, by a cached [`Map`],
 //! and rides out elections and moves. A [`Transaction`] on one node commits with one log entry.
 //! Across nodes, all but one prepare, and the commit of that last one decides for them all.
+//! A [`Scan`] reads from several nodes at once, and [`Client::ingest`] loads rows as files.
 //!
 //! Invariants:
 //! - [`Error::Aborted`] is said only of a transaction that can never commit.
@@ -10,20 +11,28 @@
 //!   its deciding log is asked to report it or forbid it.
 //! - Nothing depends on this pod staying alive: nodes settle for themselves what it leaves behind.
 
+mod bulk;
 mod client;
 mod commit;
+mod keep;
+mod lookups;
 mod map;
 mod patience;
 mod read;
+mod scan;
 mod transaction;
 
 pub use client::{Atlas, Client, Home};
 pub use commit::{Catalog, Commit, Committed, Recheck};
-pub use map::{Map, NodeEntry};
+pub use keep::Keep;
+pub use map::{Life, Map, NodeEntry};
 pub use read::Read;
+pub use scan::Scan;
 use toji_encoding::Timestamp;
 pub use toji_node::calls::Lock;
-pub use toji_node::{CatalogVersion, Change, Expect, Row, Slots, Stamp, TxnId, Write};
+pub use toji_node::{
+    CatalogVersion, Change, Expect, Fragments, Row, Scanned, Slots, Stamp, TxnId, Write,
+};
 pub use transaction::{Begin, RequestId, Transaction};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -61,9 +70,14 @@ impl From<toji_node::Error> for Error {
             Unexpected(write) => Self::Unexpected { write },
             TooOld(horizon) => Self::TooOld { horizon },
             Storage(Damaged { .. } | Missing(_)) => Self::Damaged(message),
-            NoLeader | Lost | Moved | Blocked | LogFull | Storage(Unavailable(_)) => {
-                Self::Unavailable(message)
-            }
+            NoLeader
+            | Lost
+            | Moved
+            | Blocked
+            | LogFull
+            | Outdated(_)
+            | Stopped
+            | Storage(Unavailable(_)) => Self::Unavailable(message),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use toji_encoding::key::DatabaseId;
-use toji_encoding::{KeyRange, Span};
+use toji_encoding::{KeyRange, Span, Timestamp};
 use toji_replication::LogId;
 
 /// The instance's nodes, and which of them owns each key. A stale map costs only a retry.
@@ -14,9 +14,24 @@ pub struct Map {
     /// Rises with every change.
     pub version: u64,
     pub processing_units: u32,
+    /// The newest in the bucket.
+    pub checkpoint: Option<Timestamp>,
+    pub life: Life,
     pub nodes: BTreeMap<LogId, NodeEntry>,
     /// Each owner has the keys from its own up to the next.
     owners: BTreeMap<Bytes, LogId>,
+}
+
+/// Only an instance that is serving gives out timestamps.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Life {
+    Serving,
+    /// With a last checkpoint at this timestamp.
+    Stopping(Timestamp),
+    /// Its claim on the bucket is released.
+    Stopped,
+    /// Another instance has taken its claim.
+    Superseded,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +47,8 @@ impl Map {
         Self {
             version: 0,
             processing_units: 1000,
+            checkpoint: None,
+            life: Life::Serving,
             nodes: BTreeMap::from([(LogId::FIRST, NodeEntry { number: 1, addresses })]),
             owners: BTreeMap::from([(Self::all_keys().start, LogId::FIRST)]),
         }

@@ -1,12 +1,12 @@
 use std::collections::VecDeque;
 
-use toji_encoding::Span;
-use toji_node::{Page, Row, Rows};
+use toji_encoding::{KeyRange, Span};
+use toji_node::{Page, Rows, Scanned};
 use toji_replication::LogId;
 
 use crate::Map;
 
-const MAX_PAGE_SPANS: usize = 1024;
+pub(crate) const MAX_PAGE_SPANS: usize = 1024;
 
 /// A cursor over stored keys. Each page that is read removes from `spans` what it covered.
 #[derive(Debug, Clone)]
@@ -55,13 +55,15 @@ impl Read {
                 break;
             }
         }
-        Some((
-            node?,
-            Page { spans, tags: self.tags.clone(), reverse: self.reverse, max_rows: self.max_rows },
-        ))
+        Some((node?, self.page(spans)))
     }
 
-    pub(crate) fn advance(&mut self, page: &Page, answer: Rows) -> Vec<Row> {
+    pub(crate) fn page(&self, spans: Vec<Span>) -> Page {
+        let Self { reverse, max_rows, .. } = *self;
+        Page { spans, tags: self.tags.clone(), reverse, max_rows, fragment: None }
+    }
+
+    pub(crate) fn advance(&mut self, page: &Page, answer: Rows) -> Scanned {
         let last = (0..answer.spans_begun).filter_map(|_| self.pop()).last();
         if let Some(Span::Range(whole)) = last {
             let sent = page.spans[answer.spans_begun - 1].to_range();
@@ -69,23 +71,47 @@ impl Read {
                 Some(rest) => sent.without(rest).next(),
                 None => Some(sent),
             };
-            match (
-                covered.map_or(Some(whole.clone()), |covered| whole.without(&covered).next()),
-                self.reverse,
-            ) {
-                (Some(rest), true) => self.spans.push_back(Span::Range(rest)),
-                (Some(rest), false) => self.spans.push_front(Span::Range(rest)),
-                (None, _) => {}
-            }
+            let rest =
+                covered.map_or(Some(whole.clone()), |covered| whole.without(&covered).next());
+            rest.into_iter().for_each(|rest| self.put_back(rest));
         }
-        answer.rows
+        answer.found
     }
 
-    fn nth(&self, n: usize) -> Option<&Span> {
+    /// The same keys as one read for each stretch that has one owner, in the order of reading.
+    pub(crate) fn into_stretches(mut self, map: &Map) -> VecDeque<Self> {
+        let (mut stretches, mut last_owner) = (VecDeque::new(), None);
+        for span in std::mem::take(&mut self.spans) {
+            let parts = match span {
+                Span::Key(ref key) => vec![(map.owner(key), span)],
+                Span::Range(range) if range.is_empty() => Vec::new(),
+                Span::Range(range) => (map.owners_of(&range).into_iter())
+                    .map(|(owner, part)| (owner, Span::Range(part)))
+                    .collect(),
+            };
+            for (owner, part) in parts {
+                if last_owner.replace(owner) != Some(owner) {
+                    stretches.push_back(self.clone());
+                }
+                stretches.back_mut().expect("one has just begun").spans.push_back(part);
+            }
+        }
+        if self.reverse {
+            stretches.make_contiguous().reverse();
+        }
+        stretches
+    }
+
+    pub(crate) fn nth(&self, n: usize) -> Option<&Span> {
         self.spans.get(if self.reverse { self.spans.len().checked_sub(n + 1)? } else { n })
     }
 
-    fn pop(&mut self) -> Option<Span> {
+    pub(crate) fn pop(&mut self) -> Option<Span> {
         if self.reverse { self.spans.pop_back() } else { self.spans.pop_front() }
+    }
+
+    pub(crate) fn put_back(&mut self, rest: KeyRange) {
+        let rest = Span::Range(rest);
+        if self.reverse { self.spans.push_back(rest) } else { self.spans.push_front(rest) }
     }
 }

@@ -99,7 +99,7 @@ impl Transaction {
         let call = LockedRead { locker: self.approach(node, Phase::Open)?, page, lock };
         let (rows, ticket) = self.client.call(node, &call).await?;
         self.keep_ticket(node, ticket)?;
-        Ok(read.advance(&call.page, rows))
+        Ok(read.advance(&call.page, rows).rows)
     }
 
     /// Releases the locks, unless the commit has begun. Later calls fail with `Aborted`.

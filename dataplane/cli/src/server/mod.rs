@@ -16,6 +16,7 @@ use security::ApiFiles;
 pub use security::PeerFiles;
 pub use serve::Serve;
 pub use start::Start;
+use toji_encoding::Timestamp;
 use toji_env::LocalDisk;
 use toji_server::{Config, Pod, open_bucket};
 use tokio::runtime::Runtime;
@@ -49,12 +50,23 @@ struct Options {
     /// Flush the memtable at this size [default: a sixteenth of the memory, up to 64 MiB].
     #[arg(long, value_name = "BYTES")]
     memtable_bytes: Option<usize>,
+    /// Keep so much of the bucket's data in the data folder, but at most five times the memory.
+    #[arg(long, value_name = "BYTES", default_value_t = 0)]
+    disk_cache_bytes: u64,
+    /// If the logs are lost, take the store over at its newest checkpoint, which must be at this
+    /// time. Every later commit is lost.
+    #[arg(long, value_name = "TIMESTAMP")]
+    recover_to: Option<jiff::Timestamp>,
 }
 
 impl Options {
     fn config(&self) -> Config {
-        let config = Config::new(&self.listen, &self.http_listen, self.memory_bytes);
-        Config { memtable_bytes: self.memtable_bytes.unwrap_or(config.memtable_bytes), ..config }
+        Config {
+            memtable_bytes: self.memtable_bytes,
+            disk_cache_bytes: self.disk_cache_bytes,
+            recover_to: self.recover_to.map(|time| Timestamp(time.as_microsecond() as u64)),
+            ..Config::new(&self.listen, &self.http_listen, self.memory_bytes)
+        }
     }
 
     fn runtime(&self) -> Result<Runtime> {

@@ -9,6 +9,7 @@ mod plan;
 mod tests;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -23,12 +24,16 @@ use toji_encoding::key::DatabaseId;
 use toji_env::Instant;
 use toji_node::calls::{Describe, Divide, HandOver, Merge, SplitSummary};
 use toji_replication::LogId;
+use toji_txn::{Life, Map};
 use tokio::time::{sleep_until, timeout};
 
 use crate::Error;
+use crate::directory::{Directory, Pins};
 use crate::head::Head;
 
 const ROUND: Duration = Duration::from_secs(1);
+/// How often the splits of an idle instance are looked at. There may be very many.
+const IDLE_ROUND: Duration = Duration::from_secs(15);
 const POLL_LIMIT: Duration = Duration::from_millis(500);
 /// A pod is given leadership only after it has been well for so many rounds.
 const ROUNDS_TO_TRUST: u32 = 10;
@@ -56,12 +61,25 @@ pub struct Observations {
     /// For each node's pods, for how many rounds they have been well.
     well_for: BTreeMap<LogId, Vec<u32>>,
     leaders: BTreeMap<LogId, usize>,
+    mean_client_calls: u64,
+    /// When there was last nothing to do, and for which directory and pins.
+    settled: Option<(Instant, Arc<Directory>, Arc<Pins>)>,
 }
 
 impl Observations {
     pub fn new() -> Self {
-        let (heat, splits, warm_at, well_for, leaders) = Default::default();
-        Self { heat, polled_at: Instant::now(), splits, warm_at, well_for, leaders }
+        let (heat, splits, warm_at, well_for, leaders, mean_client_calls, settled) =
+            Default::default();
+        Self {
+            heat,
+            polled_at: Instant::now(),
+            splits,
+            warm_at,
+            well_for,
+            leaders,
+            mean_client_calls,
+            settled,
+        }
     }
 }
 
@@ -78,10 +96,19 @@ impl Head {
 
     async fn place_until(&self, end: Instant) -> Result<(), Error> {
         let mut seen = self.ranges.lock().await;
+        if self.end_unfinished_stop().await? != Life::Serving {
+            return Ok(());
+        }
         self.finish_move().await?;
         self.poll(&mut seen).await;
         self.spread_leaders(&seen).await?;
+        let looked_at = (Instant::now(), self.directory(), self.pins());
+        if self.is_idle(&seen) {
+            return Ok(());
+        }
+        seen.settled = Some(looked_at);
         while let Some(step) = self.survey_splits(&mut seen, |layout| layout.next_step()).await? {
+            seen.settled = None;
             tracing::debug!(?step, "placing");
             match step {
                 Step::Divide(node, keys) => self.client.call(node, &Divide(keys)).await?,
@@ -100,6 +127,14 @@ impl Head {
             }
         }
         Ok(())
+    }
+
+    fn is_idle(&self, seen: &Observations) -> bool {
+        let Some((at, directory, pins)) = &seen.settled else { return false };
+        at.elapsed() < IDLE_ROUND
+            && Arc::ptr_eq(directory, &self.directory())
+            && Arc::ptr_eq(pins, &self.pins())
+            && seen.heat.load(&Map::all_keys()) < self.equipment.settings.placement.least_load / 8.0
     }
 
     pub(crate) async fn list_splits(&self, within: &KeyRange) -> Result<Vec<SplitStatus>, Error> {
@@ -125,8 +160,9 @@ impl Head {
 
     async fn poll(&self, seen: &mut Observations) {
         let map = self.directory().map.clone();
+        let (peers, mean_calls) = (self.client.peers(), seen.mean_client_calls);
         let poll_pod = async |address: &str| {
-            timeout(POLL_LIMIT, toji_node::poll(self.client.peers(), address)).await.ok()?
+            timeout(POLL_LIMIT, toji_node::poll(peers, address, mean_calls)).await.ok()?
         };
         let polls = map
             .nodes
@@ -138,6 +174,9 @@ impl Head {
             .as_secs_f64();
         let reports = join_all(polls).await;
 
+        let well = || reports.iter().flatten().flatten().filter(|report| report.is_well);
+        seen.mean_client_calls =
+            well().map(|report| report.client_calls).sum::<u64>() / well().count().max(1) as u64;
         let before = std::mem::take(&mut seen.well_for);
         seen.leaders.clear();
         for (&node, reports) in map.nodes.keys().zip(&reports) {
@@ -179,9 +218,8 @@ impl Head {
     ) -> Result<T, Error> {
         let (directory, now) = (self.directory(), Instant::now());
         let (map, policy) = (self.client.refresh().await?, self.equipment.settings.placement);
-        let owns_keys = |node: &LogId| {
-            map.owners_of(&toji_txn::Map::all_keys()).iter().any(|(owner, _)| owner == node)
-        };
+        let owns_keys =
+            |node: &LogId| map.owners_of(&Map::all_keys()).iter().any(|(owner, _)| owner == node);
         // A new node that has no leader yet holds up nothing.
         let nodes: Vec<_> = map
             .nodes
@@ -203,13 +241,7 @@ impl Head {
         }
         seen.splits.retain(|node, _| nodes.contains(node));
 
-        let wall_clock = self.equipment.env.wall_clock();
-        let pins: Vec<_> = directory
-            .pins
-            .iter()
-            .filter(|(_, end)| **end > wall_clock)
-            .map(|(key, _)| key.clone())
-            .collect();
+        let pins = self.pins().keys(self.equipment.env.wall_clock());
         let mut splits = Vec::new();
         for (&node, (_, summaries)) in &seen.splits {
             splits.extend(summaries.iter().cloned().map(

@@ -37,6 +37,7 @@ pub struct Leader {
     has_doubts: Notify,
     wants_flush: Notify,
     wants_compaction: Notify,
+    has_compacted: Notify,
     one_flush: tokio::sync::Mutex<()>,
     one_move: tokio::sync::Mutex<()>,
 }
@@ -65,6 +66,7 @@ impl Leader {
             has_doubts: Notify::new(),
             wants_flush: Notify::new(),
             wants_compaction: Notify::new(),
+            has_compacted: Notify::new(),
             one_flush: Default::default(),
             one_move: Default::default(),
         });

@@ -29,7 +29,7 @@ impl Leader {
             self.propose(Command::Forbid(txn)).await?;
         }
         self.locks.lock().wound(txn);
-        let (outcome, horizon) = (self.outcome(name).await?, self.state().horizon);
+        let (outcome, horizon) = (self.outcome(name).await?, self.state().horizons.usual());
         if outcome.is_none() && txn.begin < horizon {
             Err(Error::TooOld(horizon))
         } else {
@@ -43,11 +43,13 @@ impl Leader {
     }
 
     pub(super) async fn outcome(&self, name: CommitName) -> Result<Option<Outcome>, Error> {
-        let stored = self
-            .reader
-            .version(&name.key(), Timestamp::MAX)
-            .await?
-            .and_then(|version| version.value);
+        let key = name.key();
+        let mut found = self.reader.version(&key, Timestamp::MAX).await?;
+        let inherited: Vec<_> = self.state().inherited.trees().cloned().collect();
+        for tree in &inherited {
+            found = self.reader.store.get(tree, &key, Timestamp::MAX, found).await?;
+        }
+        let stored = found.and_then(|version| version.value);
         Ok(stored
             .map(|bytes| record::decode(&bytes).expect("outcomes are written only by this code")))
     }

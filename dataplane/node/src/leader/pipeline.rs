@@ -40,7 +40,7 @@ impl Leader {
         while queue.recv_many(&mut batch, MAX_BATCH_STEPS).await > 0
             && self.run_batch(&mut batch).await.is_ok()
         {
-            if self.state().unsealed_bytes() >= self.config.memtable_bytes {
+            if self.state().unsealed_bytes() >= self.memtable_bytes() {
                 self.wants_flush.notify_one();
             }
         }
@@ -127,7 +127,10 @@ fn command(
         Work::Finish { committed_at } => Command::Finish { txn, committed_at },
         Work::Commit { name, catalog, note, writes, ticket } => {
             // Whatever went wrong with the oracle, this commit has not been logged.
-            let next = next_stamp.as_mut().map_err(|_| Error::NoLeader)?;
+            let next = next_stamp.as_mut().map_err(|error| match error {
+                Error::Stopped => Error::Stopped,
+                _ => Error::NoLeader,
+            })?;
             let stamp = *next;
             next.timestamp.0 += 1;
             if matches!(catalog, Catalog::PlannedOn(version) if version != stamp.catalog) {

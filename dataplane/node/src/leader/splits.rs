@@ -1,13 +1,13 @@
 //! The leader's side of placement: dividing and merging splits, and handing them over.
 
 use toji_encoding::KeyRange;
-use toji_storage::{Memtable, Tree};
+use toji_storage::Tree;
 
 use super::Leader;
 use crate::calls::{
     Adopt, Describe, Divide, Freeze, HandOver, Merge, Release, SplitSummary, Unload,
 };
-use crate::state::{Command, Split};
+use crate::state::{Command, Split, State};
 use crate::{CommitName, Error, Handoff};
 
 /// What is still in memory travels through the target's log while the range is out of service.
@@ -40,7 +40,7 @@ impl Leader {
         let verdicts =
             self.propose_all(&keys.iter().cloned().map(Command::Merge).collect::<Vec<_>>()).await?;
         // A flush that has rows of only one of two splits keeps them apart until it is done.
-        if verdicts.contains(&true) { Ok(()) } else { self.flush().await }
+        if verdicts.contains(&true) { Ok(()) } else { self.flush_if(|_| false).await.map(drop) }
     }
 
     pub(crate) async fn hand_over(&self, HandOver(address): &HandOver) -> Result<(), Error> {
@@ -49,16 +49,14 @@ impl Leader {
     }
 
     pub(crate) async fn unload(&self, Unload(range): &Unload) -> Result<Vec<Tree>, Error> {
-        // One flush may only finish a memtable that was sealed before.
-        for _ in 0..2 {
-            let is_long = |memtable: &Memtable| {
+        let has_long_tail = |state: &State| {
+            state.memtables(true).any(|memtable| {
                 memtable.exceeds(range, MAX_TAIL_BYTES)
                     || memtable.exceeds(&CommitName::requests(), MAX_TAIL_BYTES)
-            };
-            if !self.state().memtables(true).any(is_long) {
-                break;
-            }
-            self.flush().await?;
+            })
+        };
+        if has_long_tail(&self.state()) {
+            self.flush_if(has_long_tail).await?;
         }
         let state = self.state();
         Ok(state

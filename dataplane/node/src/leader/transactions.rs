@@ -39,7 +39,7 @@ impl Committing<'_> {
 
 impl Leader {
     pub(crate) async fn locked_read(&self, call: &LockedRead) -> Result<(Rows, Ticket), Error> {
-        let most_locks = LEAST_LOCK_LIMIT.max(self.config.memtable_bytes / 64);
+        let most_locks = LEAST_LOCK_LIMIT.max(self.memtable_bytes() / 64);
         if self.locks.lock().is_overfull(call.locker.txn, most_locks) {
             return Err(Error::TooManyLocks);
         }

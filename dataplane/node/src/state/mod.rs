@@ -5,22 +5,26 @@
 //! that snapshot may replace the log. A pod restored from it reads nothing until it gets there.
 
 mod moves;
+mod outcomes;
 mod splits;
+mod stored;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
 pub use moves::Handoff;
+use outcomes::Outcomes;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 pub use splits::Split;
+pub use stored::Stored;
 use toji_encoding::key::DatabaseId;
 use toji_encoding::{KeyRange, Span, Timestamp, record};
 use toji_replication::{Applied, LogId, Machine, SnapshotStep};
-use toji_storage::{Memtable, Run, Version};
+use toji_storage::{Horizons, Memtable, Run, Version};
 
-use crate::calls::Move;
+use crate::calls::{Ingest, Move};
 use crate::locks::Claim;
 use crate::{CommitName, Outcome, Placed, TxnId};
 
@@ -36,15 +40,17 @@ pub enum Command {
     Forbid(TxnId),
     Seal,
     Flushed { sealed_at: u64, run: Run },
-    Compacted { range: KeyRange, inputs: Vec<Run>, output: Run, horizon: Timestamp },
+    Compacted { range: KeyRange, inputs: Vec<Run>, output: Run },
     Freeze(Move),
     Adopt(Move, Handoff),
     Release(Move),
     OpenGeneration(u64),
-    Expire(Timestamp),
+    Expire(Horizons),
     SetRegister(String, Bytes),
     Divide(Bytes),
     Merge(Bytes),
+    Ingest(Ingest),
+    Restore(Stored),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -60,6 +66,7 @@ pub struct Prepared {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct State {
+    log: LogId,
     /// The last entry applied.
     pub index: u64,
     /// By their first keys. The first of all holds this log's outcomes.
@@ -68,8 +75,9 @@ pub struct State {
     pub splits_version: u64,
     pub prepared: BTreeMap<TxnId, Prepared>,
     forbidden: BTreeSet<TxnId>,
-    /// No transaction that began before this can commit, and no read before it is promised.
-    pub horizon: Timestamp,
+    pub inherited: Outcomes,
+    /// No transaction that began before the usual one can commit.
+    pub horizons: Horizons,
     /// That of the latest sweep.
     pub generation: u64,
     last_move_epoch: u64,
@@ -87,7 +95,7 @@ pub struct State {
 
 impl State {
     pub fn new(log: LogId) -> Self {
-        let mut state = Self::default();
+        let mut state = Self { log, ..Self::default() };
         state.insert_split(Split::new(DatabaseId::OUTCOMES.range()));
         if log == LogId::FIRST {
             let everything = KeyRange::new(DatabaseId::SYSTEM.key(&[]), DatabaseId::END.key(&[]));
@@ -110,14 +118,18 @@ impl State {
     }
 
     pub fn is_forbidden(&self, txn: &TxnId) -> bool {
-        txn.begin < self.horizon || self.forbidden.contains(txn)
+        txn.begin < self.horizons.usual() || self.forbidden.contains(txn)
     }
 
-    /// Whether a write that was prepared by that index may yet commit in `span`, at or before `at`.
-    pub fn has_prepared_write(&self, span: &Span, at: Timestamp, prepared_by: u64) -> bool {
-        (self.prepared.iter().take_while(|(txn, _)| txn.begin < at))
-            .filter(|(_, prepared)| prepared.index <= prepared_by)
-            .any(|(_, prepared)| prepared.writes.iter().any(|write| write.span.overlaps(span)))
+    /// The transactions that were prepared by that index, and may yet commit at or before `at`.
+    pub fn prepared_by(&self, at: Timestamp, index: u64) -> impl Iterator<Item = &Prepared> {
+        let begun = self.prepared.iter().take_while(move |(txn, _)| txn.begin < at);
+        begun.map(|(_, prepared)| prepared).filter(move |prepared| prepared.index <= index)
+    }
+
+    pub fn has_prepared_write(&self, span: &Span, at: Timestamp, index: u64) -> bool {
+        self.prepared_by(at, index)
+            .any(|prepared| prepared.writes.iter().any(|write| write.span.overlaps(span)))
     }
 
     /// Returns whether the command took effect.
@@ -127,6 +139,7 @@ impl State {
             Command::Commit { .. }
                 | Command::Prepare(..)
                 | Command::Finish { .. }
+                | Command::Forbid(_)
                 | Command::SetRegister(..)
         ) {
             self.splits_version = self.index;
@@ -166,7 +179,7 @@ impl State {
                 *snapshot = Some(SnapshotStep::Capture(record::encode(self).into()));
             }
             Command::Flushed { sealed_at, run }
-                if self.sealed_at != Some(sealed_at) || !self.admits(&run) =>
+                if self.sealed_at != Some(sealed_at) || !self.admits(&run, &[]) =>
             {
                 return false;
             }
@@ -178,10 +191,12 @@ impl State {
                 (self.sealed_at, self.sealed) = (None, None);
                 *snapshot = Some(SnapshotStep::Durable);
             }
-            Command::Compacted { range, inputs, output, horizon } => {
-                return self.admits(&output)
-                    && self.publish_compaction(&range, &inputs, output, horizon);
+            Command::Compacted { range, inputs, output } => {
+                return self.admits(&output, &inputs)
+                    && self.publish_compaction(&range, &inputs, output);
             }
+            Command::Ingest(ingest) => return self.admits(&ingest.run, &[]) && self.ingest(ingest),
+            Command::Restore(stored) => self.restore(stored),
             Command::Divide(key) => self.divide(&key),
             Command::Merge(key) => return self.merge(&key),
             Command::Freeze(moving) => return self.freeze(&moving),
@@ -190,8 +205,10 @@ impl State {
             Command::OpenGeneration(generation) => {
                 self.generation = self.generation.max(generation)
             }
-            Command::Expire(horizon) => {
-                self.horizon = self.horizon.max(horizon);
+            Command::Expire(horizons) => {
+                self.horizons.advance(&horizons);
+                let horizon = horizons.usual();
+                self.inherited.expire(horizon);
                 self.forbidden.retain(|txn| txn.begin >= horizon);
                 self.outcomes_mut().tree.expire(horizon);
             }
@@ -201,8 +218,11 @@ impl State {
     }
 
     /// A sweep may delete any outdated file that no log reported.
-    fn admits(&self, new_run: &Run) -> bool {
-        new_run.files().all(|file| !file.origin.is_outdated_in(self.generation))
+    pub fn admits(&self, new_run: &Run, held: &[Run]) -> bool {
+        let held: BTreeSet<_> = held.iter().flat_map(Run::files).collect();
+        new_run
+            .files()
+            .all(|file| !file.origin.is_outdated_in(self.generation) || held.contains(&file))
     }
 
     /// A move can bring together parts of one transaction that were prepared apart.

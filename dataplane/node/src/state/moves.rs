@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use toji_encoding::{KeyRange, Span, Timestamp};
-use toji_storage::{Memtable, Tree};
+use toji_encoding::{KeyRange, Span};
+use toji_storage::{Horizons, Memtable};
 
+use super::outcomes::Outcomes;
 use super::{Prepared, Split, State};
 use crate::calls::Move;
 use crate::locks::Claim;
@@ -17,11 +18,10 @@ pub struct Handoff {
     splits: Vec<Split>,
     /// The rows and outcomes that are not in files yet.
     tail: Memtable,
-    /// A resent request goes to whoever owns its anchor then, so its outcome travels with the range.
-    outcomes: Tree,
+    outcomes: Outcomes,
     prepared: BTreeMap<TxnId, Prepared>,
     forbidden: BTreeSet<TxnId>,
-    horizon: Timestamp,
+    horizons: Horizons,
     generation: u64,
 }
 
@@ -68,10 +68,14 @@ impl State {
         Some(Handoff {
             splits,
             tail,
-            outcomes: outcomes.tree.clip(&outcome_range),
+            outcomes: self.inherited.clone().with(
+                self.log,
+                moving.epoch,
+                outcomes.tree.clip(&outcome_range),
+            ),
             prepared: self.prepared.iter().filter_map(inside).collect(),
             forbidden: self.forbidden.clone(),
-            horizon: self.horizon,
+            horizons: self.horizons.clone(),
             generation: self.generation,
         })
     }
@@ -86,18 +90,14 @@ impl State {
         }
         let outcomes = self.outcomes().range.clone();
         self.active.absorb(&handoff.tail, &KeyRange::new(outcomes.start, moving.range.end.clone()));
-        handoff
-            .outcomes
-            .runs()
-            .iter()
-            .rev()
-            .for_each(|run| self.outcomes_mut().tree.add(run.clone()));
+        self.inherited.absorb(handoff.outcomes);
+        self.inherited.take(self.log);
         for (txn, prepared) in handoff.prepared {
             tracing::debug!("a prepared transaction moved");
             self.add_prepared(txn, Prepared { index: 0, ..prepared });
         }
         self.forbidden.extend(handoff.forbidden);
-        self.horizon = self.horizon.max(handoff.horizon);
+        self.horizons.advance(&handoff.horizons);
         self.generation = self.generation.max(handoff.generation);
         true
     }

@@ -3,18 +3,17 @@ use std::ops::Bound;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use toji_encoding::key::DatabaseId;
-use toji_encoding::{KeyRange, Span, Timestamp};
+use toji_encoding::{KeyRange, Span};
 use toji_storage::{Run, Tree};
 
 use super::State;
+use crate::calls::Ingest;
 
 /// A range of keys: its part of the memtables, and its views of files.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Split {
     pub range: KeyRange,
     pub tree: Tree,
-    /// Versions that only earlier reads could see may be gone.
-    pub horizon: Timestamp,
     /// Whether the sealed memtable has rows of this split's. If the split arrived after the seal,
     /// any that it has of the same keys are stale.
     pub is_in_sealed: bool,
@@ -23,13 +22,7 @@ pub struct Split {
 
 impl Split {
     pub(super) fn new(range: KeyRange) -> Self {
-        Self {
-            range,
-            tree: Tree::default(),
-            horizon: Timestamp(0),
-            is_in_sealed: false,
-            is_leaving: false,
-        }
+        Self { range, tree: Tree::default(), is_in_sealed: false, is_leaving: false }
     }
 
     pub fn holds_outcomes(&self) -> bool {
@@ -118,7 +111,6 @@ impl State {
             return false;
         }
         left.range.end = right.range.end.clone();
-        left.horizon = left.horizon.max(right.horizon);
         left.tree.extend(&right.tree);
         self.splits.remove(key).is_some()
     }
@@ -129,15 +121,24 @@ impl State {
         range: &KeyRange,
         inputs: &[Run],
         output: Run,
-        horizon: Timestamp,
     ) -> bool {
         let split = self
             .splits
             .get_mut(&range.start)
             .filter(|split| split.range == *range && !split.is_leaving);
-        split.is_some_and(|split| {
-            split.horizon = split.horizon.max(horizon);
-            split.tree.replace(inputs, output)
-        })
+        split.is_some_and(|split| split.tree.replace(inputs, output))
+    }
+
+    /// A delete from before the horizon may be gone, and could not hide what arrives now.
+    pub(super) fn ingest(&mut self, Ingest { range, run, timestamp }: Ingest) -> bool {
+        if timestamp <= self.horizons.at(&range.start) || !self.serves(&Span::Range(range.clone()))
+        {
+            return false;
+        }
+        let splits = self.splits.range_mut(..range.end).rev().map(|(_, split)| split);
+        for split in splits.take_while(|split| split.range.end > range.start) {
+            split.tree.add(run.clip(&split.range));
+        }
+        true
     }
 }

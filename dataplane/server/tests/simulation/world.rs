@@ -107,11 +107,12 @@ async fn run_pod(host: Rc<Host>, env: Env, bucket: FlakyBucket, node: u32) -> tu
             seeds: addresses(1),
         }),
         // Small and short, so that a run sees many flushes, compactions and sweeps.
-        memtable_bytes: 16 << 10,
-        memtable_age: Duration::from_secs(2),
+        memtable_bytes: Some(16 << 10),
+        disk_cache_bytes: 128 << 10,
         cluster: Settings {
             retention: Duration::from_secs(20),
-            sweep_every: Duration::from_secs(2),
+            checkpoint_every: Duration::from_secs(2),
+            sweep_every: Duration::from_secs(3),
             placement: Policy {
                 max_split_bytes: 16 << 10,
                 least_load: 20.0,
