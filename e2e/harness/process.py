@@ -29,13 +29,15 @@ def server_program(name: str) -> Path:
     return Path(output([E2E / "tools", "servers"]).strip(), name)
 
 
-def until(condition: Callable[[], T | None], what: str, seconds: float = 120) -> T:
+def until(
+    condition: Callable[[], T | None], what: str, seconds: float = 120, every: float = 0.3
+) -> T:
     """Returns the condition's first true value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {seconds} s for {what}")
-        time.sleep(0.3)
+        time.sleep(every)
     return value
 
 

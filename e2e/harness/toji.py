@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .process import Process, answers, output
-from .s3 import BUCKET, CREDENTIALS, Bucket
+from .s3 import BUCKET, ENVIRONMENT
 
 HOSTS = ["127.0.0.11", "127.0.0.12", "127.0.0.13"]
 ENDPOINTS = [f"{host}:9010" for host in HOSTS]
@@ -30,7 +30,6 @@ class Pod:
 
 def start_node(stack: ExitStack, program: Path, folder: Path, flags: list[str]) -> list[Pod]:
     peers = ",".join(f"{host}:9030" for host in HOSTS)
-    env = CREDENTIALS | {"AWS_ENDPOINT": Bucket().endpoint, "AWS_REGION": "us-east-1"}
     pods = []
     for host in HOSTS:
         data = folder / f"toji-{host}"
@@ -40,7 +39,7 @@ def start_node(stack: ExitStack, program: Path, folder: Path, flags: list[str]) 
             *(f"--listen={host}:9010", f"--http-listen={host}:9020", f"--peer-listen={host}:9030"),
             *("--insecure", *flags),
         ]
-        process = stack.enter_context(Process(command, folder / f"{data.name}.log", env))
+        process = stack.enter_context(Process(command, folder / f"{data.name}.log", ENVIRONMENT))
         pods.append(Pod(program, host, data, process))
     return pods
 

@@ -21,6 +21,7 @@ use connection::Connection;
 pub(crate) use connection::{Channel, connect, dial};
 pub use credentials::Credentials;
 pub use rows::{Rows, delete, insert, int, key, prefix, query, read, text, upsert};
+pub(crate) use transaction::ABORTS;
 
 /// Which servers to call.
 #[derive(clap::Args, Clone)]

@@ -1,5 +1,6 @@
 //! Read-write transactions, run again when they abort.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -13,6 +14,9 @@ use super::{Client, Rows, read_write};
 
 /// Google's Python client gives up on a transaction after this long.
 const PATIENCE: Duration = Duration::from_secs(30);
+
+/// How many attempts this process has had to make again.
+pub static ABORTS: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Default)]
 pub(super) struct Retries {
@@ -28,6 +32,7 @@ impl Retries {
             return Err(status);
         }
         self.count += 1;
+        ABORTS.fetch_add(1, Ordering::Relaxed);
         sleep(Duration::from_micros(fastrand::u64(..1000 << self.count.min(7)))).await;
         Ok(())
     }

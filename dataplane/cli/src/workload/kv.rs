@@ -3,10 +3,10 @@
 //! A value follows from its key and a version, so every read is checked byte for byte. Each key
 //! has one writer, who therefore knows which version the store must hold.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, ops::Range, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
-use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, future::try_join_all};
 
 use super::driver::{self, Worker};
 
@@ -33,6 +33,7 @@ pub struct Options {
 }
 
 const VERSION_BYTES: usize = 8;
+const LOADS_IN_FLIGHT: usize = 4;
 const LOAD_BATCH_BYTES: u32 = 256 << 10;
 
 /// Values are cut from one long random text: cheap to make and to check, and hard to compress.
@@ -141,7 +142,7 @@ pub async fn run<T: Table>(options: &Options, tables: Vec<T>) -> Result<()> {
     report.print(checked, options.driver.json)
 }
 
-/// Loads in key order, so a right last row shows that an earlier load finished.
+/// Loads the last row last, so that it shows that an earlier load finished.
 async fn load(options: &Options, table: &impl Table, values: &Values) -> Result<()> {
     let rows = i64::from(options.rows);
     if table.get(rows - 1).await?.is_some_and(|last| values.version(rows - 1, &last).is_some()) {
@@ -149,11 +150,11 @@ async fn load(options: &Options, table: &impl Table, values: &Values) -> Result<
     }
     eprintln!("Loading {rows} rows.");
     let batch = (LOAD_BATCH_BYTES / options.value_bytes).clamp(1, 1000);
-    for first in (0..rows).step_by(batch as usize) {
-        let ids = first..rows.min(first + i64::from(batch));
-        table.put(ids.map(|id| (id, values.make(id, 0))).collect()).await?;
-    }
-    Ok(())
+    let put = |ids: Range<i64>| table.put(ids.map(|id| (id, values.make(id, 0))).collect());
+    let firsts = (0..rows - 1).step_by(batch as usize);
+    let batches = firsts.map(|first| put(first..(rows - 1).min(first + i64::from(batch))));
+    futures::stream::iter(batches).buffered(LOADS_IN_FLIGHT).try_collect::<()>().await?;
+    put(rows - 1..rows).await
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     fmt,
     io::{Write, stdout},
+    sync::atomic::Ordering,
     time::Duration,
 };
 
@@ -38,6 +39,8 @@ fn print(value: &(impl Serialize + fmt::Display), json: bool) -> Result<()> {
 pub struct Progress {
     seconds: f64,
     operations: u64,
+    /// Attempts that were made again.
+    aborts: u64,
     /// Since the line before.
     per_second: f64,
 }
@@ -46,7 +49,8 @@ impl Progress {
     pub fn advance(&mut self, elapsed: Duration, operations: u64) {
         let seconds = elapsed.as_secs_f64();
         let per_second = (operations - self.operations) as f64 / (seconds - self.seconds);
-        *self = Self { seconds, operations, per_second };
+        let aborts = crate::client::ABORTS.load(Ordering::Relaxed);
+        *self = Self { seconds, operations, aborts, per_second };
     }
 
     pub fn print(&self, json: bool) -> Result<()> {
@@ -56,8 +60,8 @@ impl Progress {
 
 impl fmt::Display for Progress {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { seconds, operations, per_second } = self;
-        write!(f, "{seconds:4.0} s {operations:10} operations {per_second:8.0} a second")
+        let Self { seconds, operations, aborts, per_second } = self;
+        write!(f, "{seconds:4.0} s {operations:10} operations {per_second:8.0} a second {aborts:6} aborts")
     }
 }
 

@@ -1,0 +1,1 @@
+"""The benchmarks that `e2e/bench` runs."""

@@ -1,0 +1,49 @@
+"""Calls to a pod with nothing but curl and the standard library: REST, and the control service."""
+
+import json
+import subprocess
+from http.client import HTTPConnection
+from typing import Any
+
+
+class Session:
+    """A session on one database, over one HTTP connection."""
+
+    def __init__(self, host: str, database: str) -> None:
+        self.connection = HTTPConnection(host, 9020, timeout=300)
+        self.database = f"projects/default/instances/default/databases/{database}"
+        self.name = self.post(f"{self.database}/sessions", {})["name"]
+
+    def post(self, path: str, body: object) -> Any:
+        headers = {"Content-Type": "application/json"}
+        self.connection.request("POST", f"/v1/{path}", json.dumps(body).encode(), headers)
+        response = self.connection.getresponse()
+        answer = json.load(response)
+        if response.status != 200:
+            raise RuntimeError(answer["error"]["status"], answer["error"]["message"])
+        return answer
+
+    def query(self, sql: str) -> list[list[Any]]:
+        return list(self.post(f"{self.name}:executeSql", {"sql": sql}).get("rows", []))
+
+    def upsert(self, table: str, row: dict[str, str]) -> None:
+        write = {"table": table, "columns": list(row), "values": [list(row.values())]}
+        once: dict[str, object] = {"singleUseTransaction": {"readWrite": {}}}
+        self.post(f"{self.name}:commit", once | {"mutations": [{"insertOrUpdate": write}]})
+
+
+def control(host: str, method: str, *fields: int | bytes) -> None:
+    """Calls `toji.v1.Control`, with a message's fields in order. Each must be under 128."""
+    message = b"".join(
+        bytes([number << 3, field])
+        if isinstance(field, int)
+        else bytes([number << 3 | 2, len(field)]) + field
+        for number, field in enumerate(fields, start=1)
+    )
+    curl = ["curl", "-sS", "--noproxy", "*", "--http2-prior-knowledge", "--dump-header", "-"]
+    request = ["--header", "content-type: application/grpc", "--data-binary", "@-"]
+    url = f"http://{host}:9030/toji.v1.Control/{method}"
+    frame = len(message).to_bytes(5) + message
+    answer = subprocess.run([*curl, *request, url], input=frame, capture_output=True, check=True)
+    if b"grpc-status: 0" not in answer.stdout:
+        raise RuntimeError(f"{method} failed: {answer.stdout!r}")

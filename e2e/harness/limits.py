@@ -1,0 +1,45 @@
+"""Holding processes to a pod's share of CPU or memory, with cgroups (version 1), as root."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from .process import Process
+
+# Kubernetes's default is 100 ms, in which a tenth of a core would stand still for 90.
+PERIOD_MICROS = 20_000
+
+
+@contextmanager
+def _cgroup(controller: str, process: Process, settings: dict[str, int]) -> Iterator[Path]:
+    group = Path("/sys/fs/cgroup", controller, f"toji-{os.getpid()}-{process.child.pid}")
+    group.mkdir()
+    try:
+        for name, value in {**settings, "cgroup.procs": process.child.pid}.items():
+            (group / name).write_text(str(value))
+        yield group
+    finally:
+        for pid in (group / "cgroup.procs").read_text().split():
+            (group.parent / "cgroup.procs").write_text(pid)
+        group.rmdir()
+
+
+@contextmanager
+def cpu_cap(process: Process, cores: float) -> Iterator[None]:
+    quota = {"cpu.cfs_period_us": PERIOD_MICROS, "cpu.cfs_quota_us": int(cores * PERIOD_MICROS)}
+    with _cgroup("cpu", process, quota):
+        yield
+
+
+@contextmanager
+def memory_cap(process: Process, limit_bytes: int) -> Iterator[None]:
+    """The kernel kills the process if it needs more. What it has already is counted too."""
+    settings = {"memory.limit_in_bytes": limit_bytes, "memory.move_charge_at_immigrate": 3}
+    with _cgroup("memory", process, settings | {"memory.swappiness": 0}):
+        yield
+
+
+def peak_resident_bytes(process: Process) -> int:
+    status = Path(f"/proc/{process.child.pid}/status").read_text()
+    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
