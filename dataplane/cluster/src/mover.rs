@@ -71,6 +71,7 @@ impl Head {
             directory.moving = Some(Moving { what, from, to, is_published: false });
         })
         .await?;
+        tracing::debug!("recorded a move");
         self.finish_move().await
     }
 
@@ -81,7 +82,9 @@ impl Head {
         if !is_published {
             self.client.refresh().await?;
             let handoff = self.client.call(from, &Freeze(what.clone())).await?;
+            tracing::debug!("froze a range");
             self.client.call(to, &Adopt(what.clone(), handoff)).await?;
+            tracing::debug!("a range was adopted");
             if what.range == DatabaseId::OUTCOMES.range() {
                 tracing::info!(log = from.0, "a drained node left the instance");
                 return self
@@ -96,6 +99,7 @@ impl Head {
                 directory.moving.iter_mut().for_each(|moving| moving.is_published = true);
             })
             .await?;
+            tracing::debug!("published a move");
         }
         self.client.call(from, &Release(what)).await?;
         tracing::debug!(from = from.0, to = to.0, "moved a range");

@@ -68,6 +68,7 @@ impl Head {
         }
         let stamp = self.issuer.halt().await?;
         self.set_life(Life::Stopping(stamp.timestamp)).await?;
+        tracing::info!("stopping");
         self.equipment.verified(self.checkpoint_at(stamp).await?).await?;
         match self.end_stop(stamp.timestamp, true).await? {
             Life::Stopped => Ok(()),

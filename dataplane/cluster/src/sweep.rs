@@ -36,6 +36,7 @@ impl Head {
             directory.history.add(now, elapsed);
         })
         .await?;
+        tracing::debug!("opened a generation");
         let (directory, map) = (self.directory(), self.client.refresh().await?);
         let survey = Survey { generation: directory.generation };
         let surveys =

@@ -1,4 +1,3 @@
-use std::collections::BTreeSet;
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
@@ -257,7 +256,7 @@ impl Node {
         let trees = || state.splits().map(|split| &split.tree);
         Holdings {
             splits: state.splits().filter(|split| !split.holds_outcomes()).count(),
-            files: trees().flat_map(|tree| tree.files()).collect::<BTreeSet<_>>().len(),
+            files: state.files().len(),
             stored_bytes: trees().map(|tree| tree.bytes()).sum(),
             memtable_bytes: state.memtables(true).map(|memtable| memtable.bytes()).sum(),
         }

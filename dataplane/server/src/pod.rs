@@ -13,6 +13,7 @@ use toji_database::Databases;
 use toji_env::peers::Peers;
 use toji_env::{Audience, Disk, Env, Listener};
 use toji_proto::toji::v1::Budget;
+use toji_proto::toji::v1::PodStatus;
 use toji_proto::toji::v1::control_server::ControlServer;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
@@ -130,6 +131,10 @@ impl Pod {
 
     pub fn http_address(&self) -> &str {
         &self.addresses.1
+    }
+
+    pub fn status(&self) -> PodStatus {
+        self.shared.status()
     }
 
     /// Waits, beside [`Self::run`], until the pod takes calls.

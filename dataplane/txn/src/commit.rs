@@ -121,12 +121,14 @@ impl Transaction {
         let (decider, own, others) = self.share_out(&commit.writes, &self.client.map());
         let is_alone = others.is_empty();
         if !is_alone {
+            tracing::debug!("asking nodes to prepare");
             let prepares =
                 others.into_iter().map(|(node, share)| self.prepare(node, share, decider));
             let failures = Box::pin(join_all(prepares)).await.into_iter().filter_map(Result::err);
             // The first to fail stops the others, whose errors say no more than that.
             let is_echo = |failure: &Failure| matches!(failure, Failure::Final(Error::Aborted(_)));
             failures.min_by_key(is_echo).map_or(Ok(()), Err)?;
+            tracing::debug!("every participant has prepared");
         }
 
         let mut call = calls::Commit {
@@ -222,6 +224,9 @@ impl Transaction {
         let mut progress = self.progress.lock();
         if let Ok(outcome) = &answer {
             progress.nodes.remove(&decider);
+            if !progress.nodes.is_empty() {
+                tracing::debug!("a commit across nodes is decided");
+            }
             self.end(
                 &mut progress,
                 outcome.filter(|outcome| outcome.txn == self.id()).map(|outcome| outcome.timestamp),

@@ -61,7 +61,10 @@ impl Progress {
 impl fmt::Display for Progress {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Self { seconds, operations, aborts, per_second } = self;
-        write!(f, "{seconds:4.0} s {operations:10} operations {per_second:8.0} a second {aborts:6} aborts")
+        write!(
+            f,
+            "{seconds:4.0} s {operations:10} operations {per_second:8.0} a second {aborts:6} aborts"
+        )
     }
 }
 

@@ -167,9 +167,8 @@ impl Leader {
     pub(crate) async fn survey(&self, call: &Survey) -> Result<Surveyed, Error> {
         self.propose(Command::OpenGeneration(call.generation)).await?;
         let state = self.state();
-        let trees = state.splits().map(|split| &split.tree).chain(state.inherited.trees());
         Ok(Surveyed {
-            files: trees.flat_map(|tree| tree.files()).collect(),
+            files: state.files(),
             oldest_prepared: state.prepared.keys().next().map(|txn| txn.begin),
         })
     }

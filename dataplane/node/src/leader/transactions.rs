@@ -89,12 +89,13 @@ impl Leader {
         tracing::debug!("preparing");
         let Prepare { name, decider, locker: Locker { priority, .. }, .. } = *call;
         let prepared = Prepared { name, decider, priority, claims, writes, index: 0 };
-        committing.submit(Work::Prepare(prepared)).await.map(drop)
+        committing.submit(Work::Prepare(prepared)).await.map(|_| tracing::debug!("prepared"))
     }
 
     pub(crate) async fn finish(&self, &Finish { txn, committed_at }: &Finish) -> Result<(), Error> {
         self.locks.lock().wound(txn);
         if self.state().prepared.contains_key(&txn) {
+            tracing::debug!("finishing a prepared transaction");
             self.submit(txn, Work::Finish { committed_at }).await?;
         }
         Ok(())

@@ -22,7 +22,7 @@ pub use stored::Stored;
 use toji_encoding::key::DatabaseId;
 use toji_encoding::{KeyRange, Span, Timestamp, record};
 use toji_replication::{Applied, LogId, Machine, SnapshotStep};
-use toji_storage::{Horizons, Memtable, Run, Version};
+use toji_storage::{FileName, Horizons, Memtable, Run, Version};
 
 use crate::calls::{Ingest, Move};
 use crate::locks::Claim;
@@ -106,6 +106,11 @@ impl State {
 
     pub fn memtables(&self, with_sealed: bool) -> impl Iterator<Item = &Memtable> {
         [&self.active].into_iter().chain(self.sealed.as_deref().filter(|_| with_sealed))
+    }
+
+    pub fn files(&self) -> BTreeSet<FileName> {
+        let trees = self.splits().map(|split| &split.tree).chain(self.inherited.trees());
+        trees.flat_map(|tree| tree.files()).collect()
     }
 
     pub fn lacks_sealed_rows(&self) -> bool {

@@ -1,9 +1,11 @@
 use std::fmt;
 use std::future::Future;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
+use futures::{FutureExt, TryStreamExt};
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::*;
@@ -12,15 +14,34 @@ use toji_env::Env;
 
 use crate::world::Dice;
 
+#[derive(Default)]
+pub struct Objects {
+    contents: InMemory,
+    pub is_down: AtomicBool,
+}
+
+impl Objects {
+    pub fn copy(&self) -> Self {
+        Self { contents: self.contents.fork(), is_down: false.into() }
+    }
+
+    /// Sorted.
+    pub fn names(&self, folder: &str) -> Vec<String> {
+        let names =
+            self.contents.list(Some(&folder.into())).map_ok(|object| object.location.into());
+        names.try_collect().now_or_never().unwrap().unwrap()
+    }
+}
+
 /// A store that is slow, and now and then fails, before or after it has done what was asked.
 pub struct FlakyBucket {
-    objects: Arc<InMemory>,
+    objects: Arc<Objects>,
     dice: Dice,
     ignores_conditions: bool,
 }
 
 impl FlakyBucket {
-    pub fn new(objects: Arc<InMemory>, env: Env) -> Self {
+    pub fn new(objects: Arc<Objects>, env: Env) -> Self {
         Self { objects, dice: Dice(env), ignores_conditions: false }
     }
 
@@ -32,9 +53,9 @@ impl FlakyBucket {
 
     async fn trip(&self, one_in: u64) -> Result<()> {
         tokio::time::sleep(self.dice.millis_below(10)).await;
-        match self.dice.below(one_in) {
-            0 => Err(Error::Generic { store: "flaky", source: "the connection broke".into() }),
-            _ => Ok(()),
+        match self.dice.below(one_in) == 0 || self.objects.is_down.load(Ordering::Relaxed) {
+            true => Err(Error::Generic { store: "flaky", source: "the connection broke".into() }),
+            false => Ok(()),
         }
     }
 }
@@ -48,11 +69,11 @@ impl ObjectStore for FlakyBucket {
         options: PutOptions,
     ) -> Result<PutResult> {
         let options = if self.ignores_conditions { PutOptions::default() } else { options };
-        self.flaky(40, self.objects.put_opts(path, payload, options)).await
+        self.flaky(40, self.objects.contents.put_opts(path, payload, options)).await
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
-        self.flaky(200, self.objects.get_opts(path, options)).await
+        self.flaky(200, self.objects.contents.get_opts(path, options)).await
     }
 
     async fn put_multipart_opts(
@@ -60,26 +81,26 @@ impl ObjectStore for FlakyBucket {
         path: &Path,
         options: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        self.objects.put_multipart_opts(path, options).await
+        self.objects.contents.put_multipart_opts(path, options).await
     }
 
     fn delete_stream(
         &self,
         paths: BoxStream<'static, Result<Path>>,
     ) -> BoxStream<'static, Result<Path>> {
-        self.objects.delete_stream(paths)
+        self.objects.contents.delete_stream(paths)
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.objects.list(prefix)
+        self.objects.contents.list(prefix)
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
-        self.objects.list_with_delimiter(prefix).await
+        self.objects.contents.list_with_delimiter(prefix).await
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
-        self.objects.copy_opts(from, to, options).await
+        self.objects.contents.copy_opts(from, to, options).await
     }
 }
 

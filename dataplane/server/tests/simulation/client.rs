@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::future::Future;
+use std::rc::Rc;
 use std::time::Duration;
 
 use prost_types::value::Kind;
 use prost_types::{ListValue, Value};
+use toji_encoding::Timestamp;
 use toji_proto::google::spanner::v1::spanner_client::SpannerClient;
 use toji_proto::google::spanner::v1::transaction_options::{Mode, ReadOnly, ReadWrite};
 use toji_proto::google::spanner::v1::transaction_selector::Selector;
@@ -13,34 +15,44 @@ use toji_proto::google::spanner::v1::*;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Response, Status};
 
-use crate::world::{Dice, NODES};
+use crate::world::{Dice, Instance, NODES};
 
 const CALL_LIMIT: Duration = Duration::from_secs(4);
 
 pub struct Client {
     pub dice: Dice,
     pub session: String,
+    instance: Rc<Instance>,
     channels: BTreeMap<(&'static str, u16), Channel>,
 }
 
 /// A transaction, which begins with its first statement.
 pub struct Txn {
     pub selector: Selector,
+    pub read_timestamp: Option<Timestamp>,
     seqno: i64,
 }
 
 impl Txn {
     pub fn read_write() -> Self {
-        Self { selector: Selector::Begin(read_write()), seqno: 0 }
+        Self::new(read_write())
     }
 
     pub fn snapshot() -> Self {
-        let mode = Some(Mode::ReadOnly(ReadOnly::default()));
-        Self {
-            selector: Selector::Begin(TransactionOptions { mode, ..Default::default() }),
-            seqno: 0,
-        }
+        let read_only = ReadOnly { return_read_timestamp: true, ..Default::default() };
+        Self::new(TransactionOptions {
+            mode: Some(Mode::ReadOnly(read_only)),
+            ..Default::default()
+        })
     }
+
+    fn new(options: TransactionOptions) -> Self {
+        Self { selector: Selector::Begin(options), read_timestamp: None, seqno: 0 }
+    }
+}
+
+fn micros(time: prost_types::Timestamp) -> Timestamp {
+    Timestamp(time.seconds as u64 * 1_000_000 + time.nanos as u64 / 1000)
 }
 
 pub fn read_write() -> TransactionOptions {
@@ -57,16 +69,17 @@ pub fn write(table: &str, columns: [&str; 2], values: [String; 2]) -> mutation::
 }
 
 impl Client {
-    pub fn new(dice: Dice, session: String) -> Self {
+    pub fn new(dice: Dice, session: String, instance: Rc<Instance>) -> Self {
         let ports = NODES.as_flattened().iter().flat_map(|&pod| [(pod, 9010), (pod, 9030)]);
         let channels = ports
             .map(|(pod, port)| ((pod, port), dice.0.channel(&format!("{pod}:{port}")).unwrap()))
             .collect();
-        Self { dice, session, channels }
+        Self { dice, session, instance, channels }
     }
 
     pub fn any_pod(&self, port: u16) -> Channel {
-        self.channels[&(self.dice.pick(NODES.as_flattened()), port)].clone()
+        let node = self.dice.pick(&self.instance.nodes.borrow());
+        self.channels[&(self.dice.pick(&NODES[node as usize - 1]), port)].clone()
     }
 
     /// Gives each row's values as text.
@@ -85,6 +98,7 @@ impl Client {
         .await?;
         if let Some(begun) = result.metadata.and_then(|metadata| metadata.transaction) {
             txn.selector = Selector::Id(begun.id);
+            txn.read_timestamp = begun.read_timestamp.map(micros);
         }
         let text = |value: Value| match value.kind {
             Some(Kind::StringValue(text)) => text,
@@ -99,7 +113,7 @@ impl Client {
         number: u64,
         transaction: commit_request::Transaction,
         writes: Vec<mutation::Operation>,
-    ) -> Result<(), Status> {
+    ) -> Result<Timestamp, Status> {
         let send = async || {
             let mut request = Request::new(CommitRequest {
                 session: self.session.clone(),
@@ -125,7 +139,7 @@ impl Client {
                 }
             }
         }
-        Ok(())
+        Ok(micros(answer.commit_timestamp.unwrap()))
     }
 }
 

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use toji_encoding::key::{self, DatabaseId, Direction, Part};
+use toji_encoding::Timestamp;
 use toji_proto::google::spanner::admin::database::v1::CreateDatabaseRequest;
 use toji_proto::google::spanner::admin::database::v1::database_admin_client::DatabaseAdminClient;
 use toji_proto::google::spanner::v1::commit_request::Transaction::{
@@ -18,45 +18,45 @@ use toji_proto::google::spanner::v1::mutation::Operation::{self, Insert, Update}
 use toji_proto::google::spanner::v1::spanner_client::SpannerClient;
 use toji_proto::google::spanner::v1::transaction_selector::Selector;
 use toji_proto::google::spanner::v1::{CreateSessionRequest, Session};
-use toji_proto::toji::v1::control_client::ControlClient;
-use toji_proto::toji::v1::{MoveRangeRequest, ResizeRequest};
 use tokio::time::sleep;
 use tonic::{Code, Status};
 
+use crate::administrator::{move_users, resize};
 use crate::client::{Client, Txn, read_write, resend, write};
 use crate::history::{Attempt, Ending, History};
-use crate::world::Dice;
+use crate::timeline::Timeline;
+use crate::world::{Dice, Instance};
 
 const INSTANCE: &str = "projects/default/instances/default";
+pub const DATABASE: &str = "projects/default/instances/default/databases/game";
 const SCHEMA: &str = concat!(
     include_str!("../../../../e2e/examples/game/schema.sql"),
     "CREATE TABLE Ledgers (UserId INT64 NOT NULL, Entries STRING(MAX)) PRIMARY KEY(UserId), INTERLEAVE IN PARENT Users;
      CREATE TABLE Gifts (UserId INT64 NOT NULL, Given TIMESTAMP NOT NULL OPTIONS (allow_commit_timestamp = true), Number INT64)
        PRIMARY KEY(UserId, Given), INTERLEAVE IN PARENT Users"
 );
-const USERS: u64 = 12;
+pub const USERS: u64 = 12;
 const ITEMS: u64 = 16;
 const PLAYERS: u64 = 5;
 
+#[derive(Default)]
 pub struct Game {
     seed: u64,
     session: RefCell<String>,
+    pub instance: Rc<Instance>,
+    pub is_over: Cell<bool>,
     pub history: History,
-    acknowledged_gifts: RefCell<BTreeSet<String>>,
+    pub timeline: Timeline,
 }
 
 impl Game {
-    pub fn new(seed: u64) -> Self {
-        Self {
-            seed,
-            session: RefCell::default(),
-            history: History::default(),
-            acknowledged_gifts: RefCell::default(),
-        }
+    pub fn new(seed: u64, instance: Rc<Instance>) -> Rc<Self> {
+        Rc::new(Self { seed, instance, ..Self::default() })
     }
 
-    fn client(&self, purpose: u64) -> Client {
-        Client::new(Dice::new(self.seed, 10 + purpose), self.session.borrow().clone())
+    pub fn client(&self, purpose: u64) -> Client {
+        let session = self.session.borrow().clone();
+        Client::new(Dice::new(self.seed, 10 + purpose), session, self.instance.clone())
     }
 
     pub async fn set_up(self: Rc<Self>) -> turmoil::Result {
@@ -75,8 +75,7 @@ impl Game {
             .map(drop)
             .or_else(|status| (status.code() == Code::AlreadyExists).then_some(()).ok_or(status))?;
         let session = Some(Session { multiplexed: true, ..Default::default() });
-        let request =
-            CreateSessionRequest { database: format!("{INSTANCE}/databases/game"), session };
+        let request = CreateSessionRequest { database: DATABASE.into(), session };
         let open =
             async || SpannerClient::new(client.any_pod(9010)).create_session(request.clone()).await;
         client.session = resend(50, open).await?.name;
@@ -93,16 +92,16 @@ impl Game {
         client
             .commit(0, SingleUseTransaction(read_write()), users.chain(items).map(Insert).collect())
             .await?;
-        while self.move_users(&client, 0, USERS / 2, 2).await.is_err() {
+        while move_users(&client, 0, USERS / 2, self.instance.wanted_nodes.get()).await.is_err() {
             sleep(Duration::from_millis(200)).await;
         }
         Ok(())
     }
 
-    pub async fn play(self: Rc<Self>, is_over: Rc<Cell<bool>>) -> turmoil::Result {
+    pub async fn play(self: Rc<Self>) -> turmoil::Result {
         let player = async |number| {
             let client = self.client(number);
-            while !is_over.get() {
+            while !self.is_over.get() {
                 match client.dice.below(10) {
                     0 | 1 => drop(self.search(&client).await),
                     2 | 3 => self.give(&client).await,
@@ -111,32 +110,17 @@ impl Game {
                 sleep(client.dice.millis_below(30)).await;
             }
         };
-        let administrator = async {
-            let client = self.client(100);
-            while !is_over.get() {
-                sleep(client.dice.millis_below(2500)).await;
-                let first = client.dice.below(USERS);
-                self.move_users(
-                    &client,
-                    first,
-                    first + 1 + client.dice.below(6),
-                    client.dice.pick(&[1, 2]),
-                )
-                .await
-                .ok();
-            }
-        };
-        tokio::join!(join_all((1..=PLAYERS).map(player)), administrator);
+        let players = join_all((1..=PLAYERS).map(player));
+        tokio::join!(players, self.move_ranges(), self.operate(), self.build_indexes());
         Ok(())
     }
 
-    /// With the faults over, everything works, before and after the second node is drained.
+    /// With the faults over, no lock is left, and all works as the instance shrinks to one node.
     pub async fn audit(self: Rc<Self>) -> turmoil::Result {
         let client = self.client(200);
-        while self.hand_over(&client).await != Ending::Committed {}
-        let request = ResizeRequest { nodes: 1, processing_units: 1000 };
-        let resize = async || ControlClient::new(client.any_pod(9030)).resize(request).await;
-        while resend(50, resize).await?.nodes != [1] {
+        while self.lock_everything(&client).await.is_err() {}
+        self.instance.wanted_nodes.set(1);
+        while !resize(&client, 1).await.is_ok_and(|nodes| nodes == [1]) {
             self.hand_over(&client).await;
         }
         while self.hand_over(&client).await != Ending::Committed
@@ -145,24 +129,25 @@ impl Game {
         Ok(())
     }
 
-    /// Past the last user, the range takes in the global index too.
-    async fn move_users(
-        &self,
-        client: &Client,
-        first: u64,
-        end: u64,
-        node: u32,
-    ) -> Result<(), Status> {
-        let database = DatabaseId::FIRST_USER;
-        let user_key = |user: u64| {
-            let mut key = database.key(&[]);
-            key::put_tag(&mut key, 1);
-            key::put(&mut key, &Part::Int(user as i64), Direction::Ascending);
-            key.into()
-        };
-        let end = if end > USERS { database.range().end } else { user_key(end) };
-        let request = MoveRangeRequest { start: user_key(first), end, node };
-        ControlClient::new(client.any_pod(9030)).move_range(request).await.map(drop)
+    /// After a recovery, the database is exactly as it was at the checkpoint.
+    pub async fn audit_recovery(self: Rc<Self>, checkpoint: Timestamp) -> turmoil::Result {
+        let client = self.client(300);
+        loop {
+            if let Ok((lists, _)) = self.read_everything(&client, &mut Txn::snapshot()).await {
+                self.timeline.saw(checkpoint, lists);
+                return Ok(());
+            }
+        }
+    }
+
+    /// A new transaction is the youngest, so it waits for every lock that another holds.
+    async fn lock_everything(&self, client: &Client) -> Result<(), Status> {
+        let mut txn = Txn::read_write();
+        for rows in ["Users", "Items", "Items@{FORCE_INDEX=ItemsById}", "Ledgers", "Gifts"] {
+            client.sql(&mut txn, format!("SELECT UserId FROM {rows} FOR UPDATE")).await?;
+        }
+        let Selector::Id(id) = txn.selector else { unreachable!("it has begun") };
+        client.commit(0, TransactionId(id), Vec::new()).await.map(drop)
     }
 
     async fn hand_over(&self, client: &Client) -> Ending {
@@ -171,7 +156,10 @@ impl Game {
         {
             (Ok(ledgers), Selector::Id(id)) => {
                 match client.commit(attempt.number, TransactionId(id), ledgers).await {
-                    Ok(()) => Ending::Committed,
+                    Ok(timestamp) => {
+                        self.timeline.committed(attempt.number, timestamp);
+                        Ending::Committed
+                    }
                     Err(status) if status.code() == Code::Aborted => Ending::Aborted,
                     Err(status) => {
                         assert_eq!(status.code(), Code::Unavailable, "{status}");
@@ -181,6 +169,9 @@ impl Game {
             }
             _ => Ending::Aborted,
         };
+        if ending == Ending::Aborted {
+            self.timeline.aborted(attempt.number);
+        }
         self.history.end(attempt, ending);
         ending
     }
@@ -230,45 +221,59 @@ impl Game {
 
     async fn give(&self, client: &Client) {
         let attempt = self.history.begin();
-        let number = attempt.number.to_string();
         let mut gift = write(
             "Gifts",
             ["UserId", "Given"],
             [client.dice.below(USERS).to_string(), "spanner.commit_timestamp()".into()],
         );
         gift.columns.push("Number".into());
-        gift.values[0].values.push(number.clone().into());
-        if client
-            .commit(attempt.number, SingleUseTransaction(read_write()), vec![Insert(gift)])
-            .await
-            .is_ok()
-        {
-            self.acknowledged_gifts.borrow_mut().insert(number);
+        gift.values[0].values.push(attempt.number.to_string().into());
+        let once = SingleUseTransaction(read_write());
+        if let Ok(timestamp) = client.commit(attempt.number, once, vec![Insert(gift)]).await {
+            self.timeline.committed(attempt.number, timestamp);
         }
         self.history.end(attempt, Ending::Unknown);
     }
 
-    /// In one snapshot: each item is with one user, the index agrees, and each gift is there once.
     async fn search(&self, client: &Client) -> Result<(), Status> {
-        let (mut attempt, txn) = (self.history.begin(), &mut Txn::snapshot());
-        let acknowledged = self.acknowledged_gifts.borrow().clone();
-        let result = async {
-            let items = |index| format!("SELECT ItemId, UserId FROM Items@{{FORCE_INDEX={index}}} ORDER BY CAST(ItemId AS INT64)");
-            let in_table = client.sql(txn, items("_BASE_TABLE")).await?;
-            assert!(in_table.iter().map(|row| row[0].parse::<u64>().unwrap()).eq(0..ITEMS), "{in_table:?}");
-            assert_eq!(client.sql(txn, items("ItemsById")).await?, in_table);
-
-            let gifts = client.sql(txn, "SELECT Number FROM Gifts".into()).await?.concat();
-            let distinct = BTreeSet::from_iter(gifts.clone());
-            assert_eq!(distinct.len(), gifts.len(), "a gift was applied twice");
-            assert!(distinct.is_superset(&acknowledged), "a gift was lost");
-
-            let ledgers = client.sql(txn, "SELECT UserId, Entries FROM Ledgers".into()).await?;
+        let (mut attempt, mut txn) = (self.history.begin(), Txn::snapshot());
+        let result = self.read_everything(client, &mut txn).await.map(|(lists, ledgers)| {
+            self.timeline.saw(txn.read_timestamp.unwrap(), lists);
             ledgers.iter().for_each(|row| attempt.read(row[0].parse().unwrap(), &row[1]));
-            Ok(())
-        }
-        .await;
+        });
         self.history.end(attempt, if result.is_ok() { Ending::Committed } else { Ending::Aborted });
         result
+    }
+
+    /// Returns the lists for the timeline, and the ledgers' rows.
+    async fn read_everything(
+        &self,
+        client: &Client,
+        txn: &mut Txn,
+    ) -> Result<(Vec<Vec<u64>>, Vec<Vec<String>>), Status> {
+        self.check_items(client, txn, "ItemsById").await?;
+        let gifts = client.sql(txn, "SELECT Number FROM Gifts".into()).await?.concat();
+        assert_eq!(BTreeSet::from_iter(&gifts).len(), gifts.len(), "a gift was applied twice");
+        let ledgers = client.sql(txn, "SELECT UserId, Entries FROM Ledgers".into()).await?;
+        let numbers = |text: &String| text.split_whitespace().map(|n| n.parse().unwrap()).collect();
+        Ok((ledgers.iter().map(|row| &row[1]).chain(&gifts).map(numbers).collect(), ledgers))
+    }
+
+    /// Each item is with one user, and the index agrees.
+    pub async fn check_items(
+        &self,
+        client: &Client,
+        txn: &mut Txn,
+        index: &str,
+    ) -> Result<(), Status> {
+        let items = |index| {
+            let rows = format!("Items@{{FORCE_INDEX={index}}}");
+            format!("SELECT ItemId, UserId FROM {rows} ORDER BY CAST(ItemId AS INT64)")
+        };
+        let in_table = client.sql(txn, items("_BASE_TABLE")).await?;
+        let ids = in_table.iter().map(|row| row[0].parse::<u64>().unwrap());
+        assert!(ids.eq(0..ITEMS), "{in_table:?}");
+        assert_eq!(client.sql(txn, items(index)).await?, in_table, "{index}");
+        Ok(())
     }
 }
