@@ -32,7 +32,7 @@ pub struct Blocks {
     bucket: Arc<dyn ObjectStore>,
     cache: Cache<Key, Bytes>,
     cache_bytes: AtomicUsize,
-    pub disk: Option<Arc<DiskCache>>,
+    disk: Option<Arc<DiskCache>>,
     recent_misses: Mutex<VecDeque<Key>>,
     /// Readers that miss the same key take turns, so only the first asks the bucket.
     turns: Vec<tokio::sync::Mutex<()>>,
@@ -66,6 +66,24 @@ impl Blocks {
 
     pub fn remember(&self, file: FileName, place: Place, block: &Block) {
         self.cache.insert((file, place.offset), block.0.clone());
+    }
+
+    /// The next commit will need the blocks at `places`, and the next compaction the whole file.
+    pub fn note_upload(
+        &self,
+        file: FileName,
+        contents: Bytes,
+        places: impl Iterator<Item = Place>,
+    ) -> Result<(), Error> {
+        for place in places {
+            self.remember(
+                file,
+                place,
+                &load(file, &[place], &contents[place.offset as usize..])?[0],
+            );
+        }
+        self.disk.iter().for_each(|disk| disk.offer(file, 0, contents.clone()));
+        Ok(())
     }
 
     /// An index, a filter or a list of range deletes.

@@ -138,8 +138,10 @@ impl Store {
         let (name, contents, views) = file.finish(end);
         if !views.is_empty() {
             self.bucket.put(&name.path(), contents.clone().into()).await?;
-            // The next compaction will read it.
-            self.blocks.disk.iter().for_each(|disk| disk.offer(name, 0, contents.clone()));
+            let sections = views.iter().map(|view| view.section);
+            let places =
+                sections.flat_map(|own| [Some(own.index), Some(own.filter), own.range_deletes]);
+            self.blocks.note_upload(name, contents, places.flatten())?;
         }
         Ok(views)
     }
