@@ -9,8 +9,8 @@ use toji_proto::google::spanner::v1 as api;
 use toji_schema::{Result, Schema, Table, Tag, Type, wire};
 use toji_sql::Plan;
 
+use crate::names;
 use crate::write::Rules;
-use crate::{limits, names};
 
 /// The types that a request declares for its parameters.
 pub type ParameterTypes = BTreeMap<String, api::Type>;
@@ -107,10 +107,8 @@ impl Database {
         text: &str,
         types: &ParameterTypes,
     ) -> Result<Prepared> {
-        limits::STATEMENT_CHARACTERS.check(text.chars().count())?;
         let declared = types.iter().map(|(name, ty)| Ok((name.clone(), Type::from_wire(ty)?)));
         let plan = planner(&self.schema, text, &declared.collect::<Result<Vec<_>>>()?)?;
-        limits::PARAMETERS.check(plan.parameters().len())?;
         Ok(Prepared { row_type: wire::row_type(plan.columns()), plan, types: types.clone() })
     }
 }

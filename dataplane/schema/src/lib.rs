@@ -5,6 +5,7 @@
 //!   makes the next version from it, and expressions are kept as SQL text.
 //! - [`Layout`] says how the rows of a table, or the entries of an index, are stored.
 //! - [`Mutation`] and [`KeySet`] say what to write and what to read, by value.
+//! - [`limits`] is the one table of what a request, a statement or a schema may hold.
 //!
 //! Invariants:
 //! - A *row* is a slice of values, one for each of its table's columns, and everything refers to
@@ -17,6 +18,7 @@ mod definition;
 mod error;
 mod key_set;
 mod layout;
+pub mod limits;
 mod mutation;
 mod types;
 mod value;

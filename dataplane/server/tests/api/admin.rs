@@ -179,19 +179,3 @@ async fn split_points_become_splits_that_are_shown_by_key() {
     let pinned = world.query("SELECT START_KEY FROM SPANNER_SYS.SPLITS WHERE IS_PINNED").await;
     assert_eq!(pinned, r#"T(5);T(7, "x");ByB("m")"#);
 }
-
-#[test]
-fn the_docs_show_every_limit() {
-    let page = include_str!("../../../../docs/compatibility.md").to_lowercase().replace(",0", "0");
-    for limit in toji_database::limits::ALL {
-        let amount = match limit.most {
-            bytes if limit.what.starts_with("bytes") && bytes >= 1 << 20 => {
-                format!("{} mib", bytes >> 20)
-            }
-            bytes if limit.what.starts_with("bytes") => format!("{} kib", bytes >> 10),
-            count => count.to_string(),
-        };
-        let row = format!("| {} | {amount} | {:?} |", limit.what, limit.code).to_lowercase();
-        assert!(page.replace('_', "").contains(&row), "{row}");
-    }
-}

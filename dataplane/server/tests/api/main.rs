@@ -5,6 +5,7 @@
 
 mod admin;
 mod constraints;
+mod limits;
 mod mutations;
 mod reads;
 mod rest;

@@ -101,8 +101,6 @@ async fn mutations_are_counted_as_spanner_counts_them() {
     assert_eq!(count(insert("Items(Id,Item,Count)", "1,a,1;1,b,1")).await, 8);
     assert_eq!(count(update("Items(Id,Item,Count)", "1,a,2")).await, 5);
     assert_eq!(count(delete("Users", all())).await, 3);
-    let many = |count| insert("Users(Id,Job)", &rows(0..count, |id| format!("{id},1")));
-    refused(world.write([many(40_001)]).await, Code::InvalidArgument, "80000");
 }
 
 #[tokio::test(start_paused = true)]

@@ -39,7 +39,11 @@ pub struct World {
 
 impl World {
     pub async fn new(schema: &str) -> Self {
-        let config = Config::new("127.0.0.1:0", "127.0.0.1:0", 1 << 30);
+        Self::with_memory(schema, 1 << 30).await
+    }
+
+    pub async fn with_memory(schema: &str, bytes: usize) -> Self {
+        let config = Config::new("127.0.0.1:0", "127.0.0.1:0", bytes);
         let (disk, bucket) = (Arc::new(MemoryDisk::new(1)), Arc::new(InMemory::new()));
         let pod = Arc::new(Pod::bind(Env::real(), disk, bucket, config).await.unwrap());
         let running = pod.clone();
@@ -65,7 +69,7 @@ impl World {
     }
 
     pub fn spanner(&self) -> SpannerClient<Routes> {
-        SpannerClient::new(self.routes.clone())
+        SpannerClient::new(self.routes.clone()).max_decoding_message_size(usize::MAX)
     }
 
     pub fn admin(&self) -> DatabaseAdminClient<Routes> {

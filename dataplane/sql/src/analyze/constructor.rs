@@ -1,6 +1,6 @@
 //! Types by name, and the expressions that build arrays and structs.
 
-use toji_schema::{Field, Result, Type};
+use toji_schema::{Field, Result, Type, limits};
 
 use super::{
     Analyzer,
@@ -114,6 +114,7 @@ impl Analyzer<'_> {
     }
 
     pub(super) fn struct_of(&self, columns: Vec<Column>, at: usize) -> Result<Expr> {
+        limits::STRUCT_FIELDS.check(columns.len()).map_err(|error| self.place(at, error))?;
         let is_literal = columns.iter().all(|column| column.value.form != Form::Computed);
         let value = as_struct(columns);
         match measure(&value.ty) {

@@ -32,7 +32,7 @@ const MAX_RECURSION: usize = 110;
 const MAX_TREE_DEPTH: usize = 160;
 const MAX_TREE_SIZE: usize = 1_000_000;
 const MAX_SLOTS: usize = 200_000;
-const MAX_JOINS: usize = 64;
+const MAX_JOINS: usize = toji_schema::limits::JOINS.most;
 
 pub struct Analyzer<'a> {
     schema: &'a Schema,
@@ -57,6 +57,8 @@ pub struct Analyzer<'a> {
     /// The columns that names have referred to, and where.
     mentions: Vec<(Slot, String, usize)>,
     recursion: usize,
+    /// How many views are being expanded.
+    view_depth: usize,
     joins: usize,
     /// The size of all that has been copied.
     copied: usize,
@@ -97,6 +99,7 @@ impl<'a> Analyzer<'a> {
             aggregates: Err("this place"),
             mentions: Vec::new(),
             recursion: 0,
+            view_depth: 0,
             joins: 0,
             copied: 0,
         }

@@ -153,10 +153,12 @@ impl Analyzer<'_> {
 
     /// The rows of a view with this query.
     pub fn view(&mut self, sql: &str) -> Result<Relation> {
+        toji_schema::limits::NESTED_VIEWS.check(self.view_depth)?;
         let query = parse_query(sql)?;
         let in_view = std::mem::replace(&mut self.in_view, true);
+        self.view_depth += 1;
         let relation = self.in_schema(|this| this.query(&query, &Scope::default()))?;
-        self.in_view = in_view;
+        (self.in_view, self.view_depth) = (in_view, self.view_depth - 1);
         self.copied += relation.node.traits.size;
         Ok(relation)
     }

@@ -15,7 +15,7 @@ use crate::{
     syntax::ast::{self, Aliased, ExprKind, Name, OrderKey, Select, SelectItem, Shape},
 };
 
-const MAX_COLUMNS: usize = 10_000;
+const MAX_COLUMNS: usize = toji_schema::limits::SELECT_COLUMNS.most;
 
 /// What is evaluated after grouping.
 struct Results {

@@ -11,7 +11,7 @@ use crate::{
     syntax::ddl_ast::{ColumnChange, ColumnDefinition, OptionList},
 };
 
-const MAX_COLUMNS: usize = 1024;
+const MAX_COLUMNS: usize = toji_schema::limits::COLUMNS.most;
 
 fn set_options(column: &mut Column, options: &OptionList) -> Result<()> {
     for option in options {

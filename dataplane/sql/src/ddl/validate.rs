@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use toji_schema::{
     Column, Error, ForeignKey, Index, KeyColumn, OnDelete, Result, Schema, Table, Type, Value,
+    limits,
 };
 
 use super::{require, view};
 use crate::{analyze::Analyzer, plan::Expr, settings::Settings};
 
-const MAX_TABLES: usize = 5000;
-const MAX_KEY_COLUMNS: usize = 16;
-const MAX_INTERLEAVING: usize = 7;
-const MAX_INDEXES: usize = 128;
+const MAX_KEY_COLUMNS: usize = limits::KEY_COLUMNS.most;
+const MAX_INTERLEAVING: usize = limits::INTERLEAVING.most;
+const MAX_INDEXES: usize = limits::TABLE_INDEXES.most;
 
 pub fn name(kind: &str, name: &str) -> Result<()> {
-    let is_valid = name.len() <= 128
+    let is_valid = name.len() <= limits::NAME_CHARACTERS.most
         && name.starts_with(|c: char| c.is_ascii_alphabetic())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     if is_valid {
@@ -28,7 +28,9 @@ pub fn name(kind: &str, name: &str) -> Result<()> {
 /// Checks the tables that changed. Unless the change `only_adds`, it may have broken any other
 /// table or view, so they are all checked.
 pub fn change(before: &Schema, schema: &Schema, only_adds: bool) -> Result<()> {
-    require!(schema.tables().count() <= MAX_TABLES, "Too many tables; the limit is {MAX_TABLES}.");
+    limits::TABLES.check(schema.tables().count())?;
+    limits::VIEWS.check(schema.views.len())?;
+    limits::INDEXES.check(schema.tables().map(|table| table.indexes.len()).sum())?;
     let settings = Settings::of(schema)?;
     for table in schema.tables() {
         let is_same = before.table(table.tag()).is_some_and(|old| Arc::ptr_eq(old, table));

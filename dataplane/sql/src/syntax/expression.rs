@@ -1,6 +1,6 @@
 //! Operators, by precedence.
 
-use toji_schema::Result;
+use toji_schema::{Result, limits};
 
 use super::{
     ast::{Call, Expr, ExprKind, SubqueryKind},
@@ -149,6 +149,7 @@ impl Parser<'_> {
             Expr { at: self.at(), kind: self.subquery(SubqueryKind::List)? }
         } else {
             let mut items = self.parenthesized(|parser| parser.list(Self::expression))?;
+            self.check(limits::IN_VALUES, items.len())?;
             items.insert(0, value);
             return Ok(Expr { kind: ExprKind::InList(items), at });
         };

@@ -1,6 +1,6 @@
 //! The expressions that operators apply to: literals, names, calls and constructors.
 
-use toji_schema::{Result, Type, Value};
+use toji_schema::{Result, Type, Value, limits};
 
 use super::{
     ast::{Aliased, Call, Expr, ExprKind, Name, SubqueryKind, TypeName},
@@ -8,9 +8,6 @@ use super::{
     lexer::Kind,
     parser::{Parser, plain_type},
 };
-
-/// Spanner's limit.
-const MAX_PARAMETERS: usize = 950;
 
 impl Parser<'_> {
     pub fn operand(&mut self) -> Result<Expr> {
@@ -79,15 +76,13 @@ impl Parser<'_> {
 
     fn parameter(&mut self) -> Result<ExprKind> {
         self.expect("@")?;
-        let name = self.word()?;
-        let known = self.parameters.iter().position(|known| name.is(known));
-        if known.is_none() {
-            if self.parameters.len() == MAX_PARAMETERS {
-                return Err(self.fail(format!("A statement may have {MAX_PARAMETERS} parameters")));
-            }
-            self.parameters.push(name.text);
+        let (name, next) = (self.word()?.text, self.parameters.len());
+        let position = *self.parameter_positions.entry(name.to_ascii_uppercase()).or_insert(next);
+        if position == next {
+            self.check(limits::PARAMETERS, next + 1)?;
+            self.parameters.push(name);
         }
-        Ok(ExprKind::Parameter(known.unwrap_or(self.parameters.len() - 1)))
+        Ok(ExprKind::Parameter(position))
     }
 
     fn named(&mut self) -> Result<ExprKind> {
@@ -116,7 +111,8 @@ impl Parser<'_> {
     }
 
     pub fn subquery(&mut self, kind: SubqueryKind) -> Result<ExprKind> {
-        Ok(ExprKind::Subquery(kind, self.parenthesized(|parser| parser.query().map(Box::new))?))
+        let query = |parser: &mut Self| parser.parenthesized(Self::query).map(Box::new);
+        Ok(ExprKind::Subquery(kind, self.within(limits::NESTED_SUBQUERIES, query)?))
     }
 
     fn exists(&mut self) -> Result<ExprKind> {
@@ -243,10 +239,11 @@ impl Parser<'_> {
         let name = if self.is_name(0) { self.path()? } else { self.word()? };
         let mut call = Box::new(Call { name: name.text.to_ascii_uppercase(), ..Call::default() });
         self.expect("(")?;
+        self.count(limits::FUNCTION_CALLS)?;
         call.distinct = self.eat("DISTINCT");
         call.star = self.eat("*");
         if !call.star && !self.is(")") {
-            self.list(|parser| parser.argument(&mut call))?;
+            self.within(limits::NESTED_CALLS, |parser| parser.list(|p| p.argument(&mut call)))?;
         }
         self.modifiers(&mut call)?;
         Ok(ExprKind::Call(call))

@@ -1,5 +1,8 @@
 //! The cursor over tokens, and the small forms that every statement shares.
 
+use std::collections::BTreeMap;
+
+use toji_schema::limits::{self, Limit};
 use toji_schema::{Error, Result, Type};
 
 use super::{
@@ -8,10 +11,6 @@ use super::{
     lexer::{Kind, Token, tokenize},
     locate,
 };
-
-/// Bounds the recursion of the parser, and of all that walks its trees.
-const MAX_DEPTH: usize = 100;
-const MAX_TEXT_BYTES: usize = 4 << 20;
 
 pub struct Parser<'a> {
     text: &'a str,
@@ -23,13 +22,15 @@ pub struct Parser<'a> {
     /// The greatest depth of the tree that is being built. See [`Self::wrap`].
     deepest: usize,
     pub parameters: Vec<String>,
+    /// By name, in upper case.
+    pub parameter_positions: BTreeMap<String, usize>,
+    /// How much of each limit has been used, by what it counts.
+    counts: BTreeMap<&'static str, usize>,
 }
 
 impl<'a> Parser<'a> {
     pub fn new(text: &'a str) -> Result<Self> {
-        if text.len() > MAX_TEXT_BYTES {
-            return Err(Error::invalid("The statement is longer than the limit of 4 MiB"));
-        }
+        limits::STATEMENT_CHARACTERS.check(text.chars().count())?;
         let tokens = tokenize(text)?;
         let (mut closers, mut open) = (vec![tokens.len(); tokens.len()], Vec::new());
         for (position, token) in tokens.iter().enumerate() {
@@ -39,7 +40,17 @@ impl<'a> Parser<'a> {
                 closers[opener] = position;
             }
         }
-        Ok(Self { text, tokens, closers, position: 0, depth: 0, deepest: 0, parameters: vec![] })
+        Ok(Self {
+            text,
+            tokens,
+            closers,
+            position: 0,
+            depth: 0,
+            deepest: 0,
+            parameters: vec![],
+            parameter_positions: BTreeMap::new(),
+            counts: BTreeMap::new(),
+        })
     }
 
     pub fn finish(self) -> Result<Vec<String>> {
@@ -154,10 +165,30 @@ impl<'a> Parser<'a> {
     /// operand does. That deepens the tree with no recursion here.
     pub fn wrap(&mut self) -> Result<()> {
         self.deepest += 1;
-        if self.deepest > MAX_DEPTH {
-            return Err(self.fail(format!("The statement nests more than {MAX_DEPTH} levels deep")));
-        }
-        Ok(())
+        // This bounds the recursion of the parser, and of all that walks its trees.
+        self.check(limits::NESTING, self.deepest)
+    }
+
+    pub fn check(&self, limit: Limit, amount: usize) -> Result<()> {
+        limit.check(amount).map_err(|error| self.place(error))
+    }
+
+    /// Notes one more of something that a statement may have only so many of.
+    pub fn count(&mut self, limit: Limit) -> Result<()> {
+        let count = *self.counts.entry(limit.what).and_modify(|count| *count += 1).or_insert(1);
+        self.check(limit, count)
+    }
+
+    /// Parses something that may be inside only so many of its own kind.
+    pub fn within<T>(
+        &mut self,
+        limit: Limit,
+        parse: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        self.count(limit)?;
+        let parsed = parse(self);
+        self.counts.entry(limit.what).and_modify(|count| *count -= 1);
+        parsed
     }
 
     /// Parses something if these words come next.

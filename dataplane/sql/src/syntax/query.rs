@@ -1,6 +1,6 @@
 use std::rc::Rc;
 
-use toji_schema::{Error, Result};
+use toji_schema::{Error, Result, limits};
 
 use super::{
     ast::{
@@ -87,6 +87,7 @@ impl Parser<'_> {
             if *first.get_or_insert(this) != this {
                 return Err(self.fail("Different set operations must be parenthesized"));
             }
+            self.count(limits::SET_OPERATIONS)?;
             operands.push(self.set_operand()?);
         }
         Ok(match first {
@@ -125,6 +126,7 @@ impl Parser<'_> {
             select.hints = self.hints()?;
             self.expect("BY")?;
             select.group_by = self.list(Self::expression)?;
+            self.check(limits::GROUP_BY_COLUMNS, select.group_by.len())?;
         }
         select.having = self.after("HAVING", Self::expression)?;
         Ok(())
@@ -226,7 +228,8 @@ impl Parser<'_> {
     fn source(&mut self) -> Result<Source> {
         let at = self.at();
         let kind = if self.is_subquery() {
-            SourceKind::Query(Box::new(self.parenthesized(Self::query)?))
+            let query = |parser: &mut Self| parser.parenthesized(Self::query).map(Box::new);
+            SourceKind::Query(self.within(limits::NESTED_SELECTS, query)?)
         } else if self.is("(") {
             let joins = self.parenthesized(|parser| parser.nested(Self::joins))?;
             if !matches!(joins.kind, SourceKind::Joins(..)) {

@@ -83,7 +83,7 @@ fn long_flat_lists_are_not_nesting() {
         format!("SELECT 1 FROM T WHERE {}", list(2000, |n| format!("k = {n}"), " OR ")),
         format!("SELECT 1 FROM T WHERE k IN ({})", list(5000, |n| n.to_string(), ", ")),
         format!("SELECT CASE k {} END FROM T", list(2000, |n| format!("WHEN {n} THEN {n}"), " ")),
-        format!("SELECT COUNT(*) FROM ({})", list(500, |n| format!("SELECT {n}"), " UNION ALL ")),
+        format!("SELECT COUNT(*) FROM ({})", list(200, |n| format!("SELECT {n}"), " UNION ALL ")),
     ] {
         assert_eq!(database.sql(&text).unwrap().len(), 1);
     }
