@@ -13,7 +13,9 @@
 
 mod access;
 mod admin;
+mod health;
 mod json;
+mod oversize;
 mod rest;
 mod spanner;
 mod status;
@@ -24,15 +26,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use toji_database::{Databases, limits};
-use toji_env::Env;
+use toji_env::{Env, Instant};
 use toji_proto::google::longrunning::operations_server::OperationsServer;
 use toji_proto::google::spanner::admin::database::v1::database_admin_server::DatabaseAdminServer;
 use toji_proto::google::spanner::admin::instance::v1::instance_admin_server::InstanceAdminServer;
 use toji_proto::google::spanner::v1::spanner_server::SpannerServer;
 use tonic::codec::CompressionEncoding::Gzip;
 use tonic::service::Routes;
+use tonic_health::pb::health_server::HealthServer;
 
 pub use crate::access::{Credentials, Gate, Guarded};
+use crate::oversize::Explained;
 pub use crate::rest::{is_address, refusal};
 use crate::spanner::{OpenTransactions, PooledSessions};
 
@@ -40,6 +44,8 @@ use crate::spanner::{OpenTransactions, PooledSessions};
 const MAX_MESSAGE_BYTES: usize = limits::COMMIT_BYTES.most / 2 * 3;
 
 const MAX_ADMIN_BYTES: usize = 2 * limits::REQUEST_BYTES.most;
+
+pub type SpannerService = Explained<SpannerServer<Guarded>>;
 
 pub struct Config {
     /// The instance's present size.
@@ -52,6 +58,7 @@ pub struct Api(Arc<Services>);
 
 pub struct Services {
     env: Env,
+    started: Instant,
     databases: Databases,
     config: Config,
     transactions: OpenTransactions,
@@ -69,7 +76,14 @@ impl Deref for Api {
 impl Api {
     pub fn new(env: Env, databases: Databases, config: Config) -> Self {
         let (transactions, sessions) = Default::default();
-        Self(Arc::new(Services { env, databases, config, transactions, sessions }))
+        Self(Arc::new(Services {
+            started: env.now(),
+            env,
+            databases,
+            config,
+            transactions,
+            sessions,
+        }))
     }
 
     /// For the public port, and for the internal one, where other pods forward calls.
@@ -87,25 +101,30 @@ impl Api {
         };
         let built = "the descriptors were compiled with this program";
         self.spanner_routes()
-            .add_service(tonic_health::server::health_reporter().1)
+            .add_service(HealthServer::new(self.clone()))
             .add_service(public(reflection()).build_v1().expect(built))
             .add_service(public(reflection()).build_v1alpha().expect(built))
     }
 
     /// The service that takes nearly every call, for a server that wants to reach it directly.
-    pub fn spanner_service(&self) -> SpannerServer<Guarded> {
-        let most = MAX_ADMIN_BYTES.max(self.databases.max_commit_bytes() / 2 * 3);
-        SpannerServer::new(Guarded(self.clone()))
-            .accept_compressed(Gzip)
-            .max_decoding_message_size(most)
+    pub fn spanner_service(&self) -> SpannerService {
+        let service = SpannerServer::new(Guarded(self.clone())).accept_compressed(Gzip);
+        Explained::new(self, service.max_decoding_message_size(self.max_request_bytes()))
+    }
+
+    fn max_request_bytes(&self) -> usize {
+        MAX_ADMIN_BYTES.max(self.databases.max_commit_bytes() / 2 * 3)
     }
 
     fn spanner_routes(&self) -> Routes {
         macro_rules! serve {
             ($server:ident) => {
-                $server::new(Guarded(self.clone()))
-                    .accept_compressed(Gzip)
-                    .max_decoding_message_size(MAX_ADMIN_BYTES)
+                Explained::new(
+                    self,
+                    $server::new(Guarded(self.clone()))
+                        .accept_compressed(Gzip)
+                        .max_decoding_message_size(MAX_ADMIN_BYTES),
+                )
             };
         }
         Routes::new(self.spanner_service())
@@ -116,7 +135,7 @@ impl Api {
 
     /// The REST form of the services, under `/v1/`.
     pub fn http_router(&self) -> axum::Router {
-        rest::router(self.spanner_routes())
+        rest::router(self.spanner_routes(), self.max_request_bytes())
     }
 
     /// The pod's background work, which never ends.

@@ -21,6 +21,7 @@ mod change;
 mod database;
 mod directory;
 mod error;
+mod locked_read;
 pub mod names;
 mod optimistic;
 mod partition;
@@ -88,6 +89,14 @@ impl Databases {
     /// The most that one commit can hold on this pod.
     pub fn max_commit_bytes(&self) -> usize {
         self.0.write_memory.most_bytes.min(limits::COMMIT_BYTES.most)
+    }
+
+    /// The error for a commit that holds more than that.
+    pub fn commit_too_large(&self) -> Error {
+        match self.max_commit_bytes() < limits::COMMIT_BYTES.most {
+            true => self.0.write_memory.too_small(),
+            false => limits::COMMIT_BYTES.exceeded(),
+        }
     }
 
     /// Another way in to the same instance, with caches and memory of its own.

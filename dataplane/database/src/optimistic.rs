@@ -12,6 +12,7 @@ use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use crate::Databases;
 use crate::error::from_txn;
+use crate::reservation::Reservation;
 use crate::statement::covered;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,7 +31,8 @@ pub(crate) struct UnlockedReads {
     isolation: Isolation,
     /// Chosen by the first read.
     snapshot: OnceCell<Timestamp>,
-    to_validate: Mutex<Vec<Observation>>,
+    /// With the memory that they take.
+    to_validate: Mutex<(Vec<Observation>, Reservation)>,
 }
 
 #[derive(Clone)]
@@ -41,8 +43,8 @@ struct Observation {
 }
 
 impl UnlockedReads {
-    pub fn new(isolation: Isolation) -> Self {
-        Self { isolation, snapshot: OnceCell::new(), to_validate: Mutex::default() }
+    pub fn new(isolation: Isolation, reservation: Reservation) -> Self {
+        Self { isolation, snapshot: OnceCell::new(), to_validate: (Vec::new(), reservation).into() }
     }
 
     pub async fn read(
@@ -59,17 +61,19 @@ impl UnlockedReads {
         if self.isolation.serializable || for_update {
             let read = Read { tags: read.tags.clone(), ..Read::new(covered(asked, read)) };
             let observation = Observation { read, lock, digest: digest(&rows) };
-            match self.isolation.optimistic {
-                true => self.to_validate.lock().push(observation),
-                false => observation.validate(txn).await?,
+            if self.isolation.optimistic {
+                let (observations, reservation) = &mut *self.to_validate.lock();
+                databases.0.write_memory.grow(reservation, observation.memory_bytes())?;
+                observations.push(observation);
+            } else {
+                observation.validate(txn).await?;
             }
         }
         Ok(rows)
     }
 
     pub async fn validate_reads(&self, txn: &Transaction) -> Result<()> {
-        let observations = self.to_validate.lock().clone();
-        for observation in observations {
+        for observation in (0..).map_while(|at| self.to_validate.lock().0.get(at).cloned()) {
             observation.validate(txn).await?;
         }
         Ok(())
@@ -96,6 +100,15 @@ impl UnlockedReads {
 }
 
 impl Observation {
+    fn memory_bytes(&self) -> usize {
+        let keys = |span: &Span| match span {
+            Span::Key(key) => key.len(),
+            Span::Range(range) => range.start.len() + range.end.len(),
+        };
+        let spans = self.read.spans.iter().map(|span| size_of::<Span>() + keys(span));
+        2 * size_of::<Self>() + spans.sum::<usize>()
+    }
+
     async fn validate(mut self, txn: &Transaction) -> Result<()> {
         let mut latest = 0;
         while !self.read.is_done() {

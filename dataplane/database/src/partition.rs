@@ -1,6 +1,7 @@
 //! Work that is divided by ranges of keys: partitioned reads, queries and DML.
 
 use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
 use toji_encoding::key::{self, DatabaseId};
 use toji_encoding::{KeyRange, Span};
 use toji_proto::google::spanner::v1 as api;
@@ -8,10 +9,11 @@ use toji_schema::{Error, Layout, Result, Tag, Value};
 use toji_sql::{Plan, StatementKind};
 use toji_txn::{Begin, Read};
 
-use crate::error::from_txn;
+use crate::error::{from_cluster, from_txn};
 use crate::{Bound, Database, Databases, Snapshot, limits};
 
 const ROWS_PER_TRANSACTION: usize = 1000;
+const CONCURRENT_RANGES: usize = 8;
 
 /// Some of a table's keys. A locked read locks all that it asks for, so work that goes through a
 /// table piece by piece first finds each piece without locks.
@@ -41,15 +43,16 @@ impl Databases {
         Ok(Stretch { range, has_rows: !rows.is_empty(), next })
     }
 
-    /// Ranges that together hold every key of the database, cut where the owner of this layout's keys changes.
+    /// Ranges that together hold every key of the database, cut where this layout's splits begin.
     pub async fn partitions(&self, snapshot: &Snapshot, layout: &Layout) -> Result<Vec<KeyRange>> {
         let id = snapshot.database.id;
         let range = KeyRange::prefix(&layout.stored_key(id, []));
-        let boundaries = self.0.client.boundaries(&range).await.map_err(from_txn)?;
+        let splits = self.0.cluster.splits(range).await.map_err(from_cluster)?;
         // A query may join a root row with all that is interleaved in it.
         let between_roots =
             |boundary: &Bytes| id.key(key::root(DatabaseId::split(boundary).1)).into();
-        let mut cuts: Vec<Bytes> = boundaries.iter().map(between_roots).collect();
+        let mut cuts: Vec<Bytes> =
+            splits.iter().skip(1).map(|split| between_roots(&split.range.start)).collect();
         cuts.extend([id.range().start, id.range().end]);
         cuts.sort();
         cuts.dedup();
@@ -62,7 +65,27 @@ impl Databases {
         name: &str,
         request: &api::ExecuteSqlRequest,
     ) -> Result<u64> {
-        let (mut start, mut size, mut changed) = (Bytes::new(), ROWS_PER_TRANSACTION, 0);
+        let database = self.snapshot(name, Bound::Strong).await?.database;
+        let (_, table) = database.plan_partitioned(&request.sql, &request.param_types)?;
+        let whole = KeyRange::prefix(&database.table(table).layout.stored_key(database.id, []));
+        let cuts = self.0.client.boundaries(&whole).await.map_err(from_txn)?;
+        let starts = [whole.start].into_iter().chain(cuts.clone());
+        let ranges: Vec<_> = starts.zip(cuts.into_iter().chain([whole.end])).collect();
+        stream::iter(ranges)
+            .map(|(start, end)| self.modify_range(name, request, KeyRange::new(start, end)))
+            .buffer_unordered(CONCURRENT_RANGES)
+            .try_fold(0, |all, changed| std::future::ready(Ok(all + changed)))
+            .await
+    }
+
+    /// The same for keys that one node has, one transaction after another.
+    async fn modify_range(
+        &self,
+        name: &str,
+        request: &api::ExecuteSqlRequest,
+        KeyRange { mut start, end }: KeyRange,
+    ) -> Result<u64> {
+        let (mut size, mut changed) = (ROWS_PER_TRANSACTION, 0);
         let mut planned = None;
         loop {
             let snapshot = self.snapshot(name, Bound::Strong).await?;
@@ -80,7 +103,7 @@ impl Databases {
             let parameters = prepared.plan.bind(request.params.as_ref())?;
             let Stretch { range, next, .. } =
                 self.stretch(database, *table, start.clone(), size).await?;
-
+            let range = KeyRange::new(range.start, range.end.min(end.clone()));
             match self.modify_partition(&snapshot, &prepared.plan, parameters, range).await {
                 Ok(Some(count)) => changed += count,
                 Ok(None) => continue,
@@ -90,7 +113,7 @@ impl Databases {
                 }
                 Err(error) => return Err(error),
             }
-            let Some(next) = next else { return Ok(changed) };
+            let Some(next) = next.filter(|next| *next < end) else { return Ok(changed) };
             start = next;
         }
     }
@@ -122,6 +145,7 @@ impl Databases {
         })
         .await
     }
+
     fn is_too_large(&self, error: &Error) -> bool {
         let limits = [limits::MUTATIONS, limits::COMMIT_BYTES].map(|limit| limit.exceeded());
         limits.contains(error) || *error == self.0.write_memory.too_small()

@@ -1,4 +1,4 @@
-//! The pod's memory for writes that are not committed yet.
+//! The pod's memory for what open transactions keep: their writes, and what they must remember.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -32,8 +32,8 @@ impl WriteMemory {
 
     pub fn too_small(&self) -> Error {
         Error::precondition(format!(
-            "This pod has only {} MiB of memory for uncommitted writes. Write less at a time, or give the \
-             pods more memory.",
+            "This pod has only {} MiB of memory for open transactions. Do less in one \
+             transaction, or give the pods more memory.",
             self.most_bytes >> 20
         ))
     }
@@ -44,7 +44,7 @@ impl WriteMemory {
             self.used_bytes.fetch_sub(bytes, Relaxed);
             return Err(Error::new(
                 Code::ResourceExhausted,
-                "Other transactions' writes are using this pod's memory",
+                "Other transactions are using this pod's memory",
             ));
         }
         reservation.bytes += bytes;

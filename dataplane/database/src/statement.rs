@@ -94,7 +94,7 @@ impl<'a> Writing<'a> {
             None if self.purpose == Purpose::ModifyingWhatItReads && by_key() => {
                 self.fetch_page(read).await?
             }
-            None => self.txn.read(read, lock).await.map_err(from_txn)?,
+            None => crate::locked_read::page(self.txn, read, lock).await?,
         };
         match asked {
             Some(asked) => self.earlier.overlay(pairs(rows), &covered(asked, read), read),

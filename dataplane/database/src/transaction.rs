@@ -114,10 +114,10 @@ impl Transaction {
         isolation: Isolation,
         now: Timestamp,
     ) -> Self {
-        let reservation = databases.0.write_memory.reservation();
+        let memory = &databases.0.write_memory;
         let state = State {
             opened,
-            reservation,
+            reservation: memory.reservation(),
             tables: BTreeSet::new(),
             buffer: Arc::default(),
             mutation_count: 0,
@@ -126,7 +126,8 @@ impl Transaction {
             databases: databases.clone(),
             txn,
             clock: (now, databases.0.env.now()),
-            unlocked: (isolation != Isolation::LOCKING).then(|| UnlockedReads::new(isolation)),
+            unlocked: (isolation != Isolation::LOCKING)
+                .then(|| UnlockedReads::new(isolation, memory.reservation())),
             writer: Default::default(),
             state: Mutex::new(state),
         }
@@ -225,6 +226,9 @@ impl Transaction {
         let mut statement = self.statement_for(purpose, database.clone(), plan.tables())?;
         statement.within = within;
         let mut modification = plan.modify(&statement, parameters).await?;
+        // What a statement returned is kept, in case the client sends the statement again.
+        let returned = modification.returned.rows().flatten().map(Value::size).sum();
+        self.databases.0.write_memory.grow(&mut self.state.lock().reservation, returned)?;
         let mutations = take(&mut modification.mutations);
         self.apply(statement, Origin::Dml, mutations).await?;
         Ok(modification)

@@ -10,9 +10,8 @@ use hyper::body::Incoming;
 use hyper::server::conn::http2::Builder;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use toji_api::{Credentials, Gate, Guarded};
+use toji_api::{Credentials, Gate, SpannerService};
 use toji_env::{Connection, Listener};
-use toji_proto::google::spanner::v1::spanner_server::SpannerServer;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tonic::service::Routes;
@@ -30,7 +29,7 @@ const MAX_CALLS_PER_CONNECTION: u32 = 4096;
 pub struct Port {
     pub routes: Routes,
     /// Gets its calls without the router.
-    pub spanner: Option<SpannerServer<Guarded>>,
+    pub spanner: Option<SpannerService>,
     pub shedder: Option<Arc<Shedder>>,
     /// Who may call, unless anyone who can connect may.
     pub credentials: Option<watch::Receiver<Credentials>>,
@@ -67,14 +66,14 @@ impl Port {
             if let Some(Err(refusal)) = gate.as_ref().map(|gate| gate.admit(&mut request))
                 && request.uri().path() != HEALTH_PATH
             {
-                return futures::future::ok(refusal.into_http()).boxed();
+                return futures::future::ok(refusal.into_http()).boxed().right_future();
             }
             match &self.spanner {
                 Some(spanner) if request.uri().path().starts_with(SPANNER_PATH) => {
                     tally.iter().for_each(|tally| tally.count_call());
-                    spanner.clone().call(request)
+                    spanner.clone().call(request).left_future()
                 }
-                _ => self.routes.clone().call(request).boxed(),
+                _ => self.routes.clone().call(request).boxed().right_future(),
             }
         };
         let served = Builder::new(TokioExecutor::new())

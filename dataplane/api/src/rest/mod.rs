@@ -27,12 +27,18 @@ use crate::status::to_status;
 /// Passed on to the services.
 const HEADERS: [&str; 1] = ["x-goog-spanner-request-id"];
 
-pub fn router(services: Routes) -> axum::Router {
-    axum::Router::new().route("/v1/{*path}", axum::routing::any(handle)).with_state(services)
+pub fn router(services: Routes, max_bytes: usize) -> axum::Router {
+    let handler = axum::routing::any(handle).with_state((services, max_bytes));
+    axum::Router::new().route("/v1/{*path}", handler)
 }
 
-async fn handle(State(services): State<Routes>, request: Request) -> Response {
-    call(services, request).await.map_or_else(refusal, |body| respond(StatusCode::OK, body))
+async fn handle(
+    State((services, max_bytes)): State<(Routes, usize)>,
+    request: Request,
+) -> Response {
+    call(services, request, max_bytes)
+        .await
+        .map_or_else(refusal, |body| respond(StatusCode::OK, body))
 }
 
 /// An error in its REST form.
@@ -44,9 +50,9 @@ fn respond(status: StatusCode, body: Body) -> Response {
     (status, [(CONTENT_TYPE, "application/json; charset=utf-8")], body).into_response()
 }
 
-async fn call(services: Routes, request: Request) -> Result<Body, Status> {
+async fn call(services: Routes, request: Request, max_bytes: usize) -> Result<Body, Status> {
     let (head, body) = request.into_parts();
-    let (route, message) = read_request(&head, body).await.map_err(to_status)?;
+    let (route, message) = read_request(&head, body, max_bytes).await.map_err(to_status)?;
     let mut request = tonic::Request::new(message);
     let headers = HEADERS
         .iter()
@@ -86,14 +92,22 @@ async fn call(services: Routes, request: Request) -> Result<Body, Status> {
     Ok(Body::from_stream(text.map(Ok::<String, Status>)))
 }
 
-async fn read_request(head: &Parts, body: Body) -> Result<(&'static Route, DynamicMessage)> {
+async fn read_request(
+    head: &Parts,
+    body: Body,
+    max_bytes: usize,
+) -> Result<(&'static Route, DynamicMessage)> {
     refuse_other_origins(head)?;
     let path = percent_encoding::percent_decode_str(head.uri.path()).decode_utf8_lossy();
     let (route, name) = Route::find(head.method.as_str(), &path).ok_or_else(|| {
         Error::not_found(format!("No method is served at {} {path}", head.method))
     })?;
-    let body = to_bytes(body, MAX_MESSAGE_BYTES).await;
-    let body = body.map_err(|error| Error::invalid(format!("Cannot read the request: {error}")))?;
+    let body = to_bytes(body, max_bytes).await.map_err(|error| {
+        let most = max_bytes >> 20;
+        Error::invalid(format!(
+            "Cannot read the request, of which this pod takes {most} MiB: {error}"
+        ))
+    })?;
     let invalid =
         |error: serde_json::Error| Error::invalid(format!("Invalid JSON payload: {error}"));
     let given =

@@ -24,6 +24,8 @@ use super::tokens::{Token, TransactionId};
 use crate::{Api, status, time};
 
 const MAX_COMMIT_DELAY: Duration = Duration::from_millis(500);
+/// Waiting longer would save few more writes, and locks are held meanwhile.
+const LONGEST_BEAT: Duration = Duration::from_millis(16);
 const CONCURRENT_GROUPS: usize = 16;
 
 impl Api {
@@ -35,10 +37,9 @@ impl Api {
         let mutations = std::mem::take(&mut request.get_mut().mutations);
         let message = request.get_ref();
         let wants_stats = message.return_commit_stats;
-        // The delay is a permission. Commits that are ready together share a log write without it.
-        if let Some(delay) = message.max_commit_delay
-            && time::duration(delay, "max_commit_delay")? > MAX_COMMIT_DELAY
-        {
+        let delay =
+            time::duration(message.max_commit_delay.unwrap_or_default(), "max_commit_delay")?;
+        if delay > MAX_COMMIT_DELAY {
             return Err(Error::invalid("max_commit_delay must be between 0 and 500 ms"));
         }
         let session = self.session(&message.session).await?;
@@ -50,6 +51,7 @@ impl Api {
                         "A single-use transaction for a commit must be read-write",
                     ));
                 };
+                self.wait_for_company(delay).await;
                 let (databases, database) = (self.databases.clone(), session.database.to_owned());
                 ToTheEnd::new(async move { databases.write(&database, &mutations, name).await })
                     .await?
@@ -60,6 +62,7 @@ impl Api {
                     request.get_mut().mutations = mutations;
                     return Box::pin(self.commit_elsewhere(id, request)).await;
                 };
+                self.wait_for_company(delay).await;
                 let outcome = ToTheEnd::new(self.clone().commit_here(open, mutations)).await;
                 if !outcome.as_ref().is_err_and(|error| error.code == Code::Aborted) {
                     self.sessions.swap(session, None);
@@ -68,6 +71,15 @@ impl Api {
             }
         };
         Ok(response(committed, wants_stats))
+    }
+
+    /// Commits that can wait set out together, on a beat, and so share one write of the log.
+    /// Periods are powers of two, so that commits with different delays meet too.
+    async fn wait_for_company(&self, delay: Duration) {
+        let Some(power) = delay.min(LONGEST_BEAT).as_millis().checked_ilog2() else { return };
+        let (period, now) = (1 << power, (self.env.now() - self.started).as_millis() as u64);
+        let beat = self.started + Duration::from_millis((now + 1).next_multiple_of(period));
+        Box::pin(tokio::time::sleep_until(beat)).await;
     }
 
     async fn commit_here(self, open: Arc<Open>, mutations: Vec<Mutation>) -> Result<Committed> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use prost::Message;
-use toji_database::{Code, Database, Error, Prepared, Result, limits};
+use toji_database::{Code, Database, Error, Prepared, Result};
 use toji_proto::google::spanner::v1::result_set_stats::RowCount;
 use toji_proto::google::spanner::v1::{
     ExecuteBatchDmlRequest, ExecuteBatchDmlResponse, execute_batch_dml_request,
@@ -13,10 +13,9 @@ use toji_schema::Value;
 use toji_sql::{Profile, StatementKind};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::queries::Call;
+use super::call::Call;
 use super::results::{Results, to_result_set};
 use super::selector::Selected;
-use super::tokens::ResumeToken;
 use crate::{Services, status};
 
 /// Clients send again only what is still in flight, which is far less.
@@ -114,9 +113,7 @@ impl Services {
             }
         };
         drop(replay);
-        let from =
-            ResumeToken { timestamp: Default::default(), seed: 0, rows: call.skipped_rows() };
-        call.results.start(prepared.row_type.clone(), from);
+        call.results.start(prepared.row_type.clone(), call.resume.unwrap_or_default());
         call.results.add(&outcome.returned).await?;
         let stats = call.results.message.stats.get_or_insert_default();
         stats.row_count = Some(RowCount::RowCountExact(outcome.row_count as i64));
@@ -128,13 +125,10 @@ impl Services {
         &self,
         request: &ExecuteBatchDmlRequest,
     ) -> Result<ExecuteBatchDmlResponse> {
-        limits::REQUEST_BYTES.check(request.encoded_len())?;
         if request.statements.is_empty() {
             return Err(Error::invalid("No statements in batch DML request"));
         }
-        let mut call =
-            Call::begin(self, &request.session, &request.transaction, &[], Results::whole())
-                .await?;
+        let mut call = Call::begin(self, request, Results::whole()).await?;
         if !matches!(call.selected, Selected::ReadWrite(_)) {
             return Err(Error::invalid(
                 "Batch DML can only be performed in a read-write transaction",
@@ -149,7 +143,7 @@ impl Services {
             let is_last = request.last_statements && place + 1 == request.statements.len();
             let outcome =
                 self.run_batched(&mut call, statement, (request.seqno, place), is_last).await;
-            match call.finish(outcome) {
+            match outcome.and_then(|()| call.take_result()) {
                 Ok(result) => response.result_sets.push(to_result_set(result)),
                 // Clients retry these only if they are the status of the call itself.
                 Err(error)
@@ -165,6 +159,10 @@ impl Services {
                     break;
                 }
             }
+        }
+        // Only the first result set carries the id of a transaction that began here.
+        if !response.result_sets.is_empty() {
+            call.finish()?;
         }
         Ok(response)
     }

@@ -1,9 +1,11 @@
 //! The `Spanner` service. This file only sends each call to where it belongs.
 
+mod call;
 mod chunks;
 mod commit;
 mod dml;
 mod forward;
+mod meter;
 mod open;
 mod partitions;
 mod queries;

@@ -1,126 +1,20 @@
 //! Reads and queries.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures::future::poll_fn;
-use prost::Message;
-use toji_database::{Database, Error, Prepared, Result, Statement, TableRead, limits};
-use toji_env::{Env, Instant};
+use toji_database::{Database, Error, Prepared, Result, TableRead};
 use toji_proto::google::spanner::v1::execute_sql_request::QueryMode;
 use toji_proto::google::spanner::v1::result_set_stats::RowCount;
 use toji_proto::google::spanner::v1::*;
-use toji_schema::{Field, Tag, wire};
-use toji_sql::{Plan, Profile, StatementKind};
+use toji_schema::{Field, wire};
+use toji_sql::StatementKind;
 
+use super::call::{Call, statement};
+use super::meter::Meter;
 use super::partitions::{self, partition_range};
 use super::results::Results;
 use super::selector::Selected;
-use super::sessions::SessionName;
-use super::tokens::{ResumeToken, Token};
 use crate::Services;
-
-/// One call's transaction, and the results that it is filling.
-pub(super) struct Call<'a> {
-    services: &'a Services,
-    session: SessionName<'a>,
-    pub selected: Selected,
-    resume: Option<ResumeToken>,
-    pub results: Results,
-}
-
-impl<'a> Call<'a> {
-    pub async fn begin(
-        services: &'a Services,
-        session: &'a str,
-        selector: &Option<TransactionSelector>,
-        resume_token: &[u8],
-        mut results: Results,
-    ) -> Result<Self> {
-        let session = services.session(session).await?;
-        let resume = ResumeToken::decode_if_given(resume_token)?;
-        let (selected, described) = services.select(session, selector, resume).await?;
-        results.metadata().transaction = described;
-        if let Selected::ReadWrite(open) = &selected {
-            results.message.precommit_token = open.precommit_token(session);
-        }
-        Ok(Self { services, session, selected, resume, results })
-    }
-
-    /// Ends one result. If it failed before the client learnt the id of a transaction that it
-    /// began, nobody could ever end that transaction, so it ends here.
-    pub fn finish(&mut self, outcome: Result<()>) -> Result<PartialResultSet> {
-        let results = std::mem::replace(&mut self.results, Results::whole());
-        if let (Err(_), Selected::ReadWrite(open)) = (&outcome, &self.selected)
-            && results.withholds_transaction()
-        {
-            self.services.transactions.abandon(open.transaction.id());
-        }
-        outcome.map(|()| results.finish())
-    }
-
-    /// The schema that the call runs under, and what `resolve` makes of it.
-    pub async fn resolve<T>(
-        &self,
-        resolve: impl Fn(&Database) -> Result<T>,
-    ) -> Result<(Arc<Database>, T)> {
-        match &self.selected {
-            Selected::Snapshot(snapshot) => {
-                Ok((snapshot.database.clone(), resolve(&snapshot.database)?))
-            }
-            Selected::ReadWrite(open) => open.transaction.resolve(resolve).await,
-            Selected::PartitionedDml => {
-                Err(Error::invalid("A partitioned DML transaction can run only DML"))
-            }
-        }
-    }
-
-    fn check_options(&self, directed: bool, data_boost: bool, is_partition: bool) -> Result<()> {
-        let is_snapshot = matches!(self.selected, Selected::Snapshot(_));
-        Err(Error::invalid(match () {
-            _ if directed && !is_snapshot => {
-                "Directed reads can be made only in a read-only transaction"
-            }
-            _ if is_partition && !is_snapshot => {
-                "A partition can be read only in a read-only transaction"
-            }
-            _ if data_boost && !is_partition => "data_boost_enabled needs a partition_token",
-            _ => return Ok(()),
-        }))
-    }
-
-    pub fn skipped_rows(&self) -> u64 {
-        self.resume.map_or(0, |token| token.rows)
-    }
-}
-
-/// The statement of a call, set up to give the same rows again if the call resumes a stream.
-fn statement<'a>(
-    services: &'a Services,
-    selected: &'a Selected,
-    resume: Option<ResumeToken>,
-    (database, tables): (Arc<Database>, &[Tag]),
-) -> Result<(Statement<'a>, ResumeToken)> {
-    let mut statement = match selected {
-        Selected::Snapshot(snapshot) => snapshot.statement(&services.databases),
-        Selected::ReadWrite(open) => {
-            if open.replay.try_lock().is_ok_and(|replay| replay.is_closed) {
-                return Err(super::dml::closed());
-            }
-            let mut statement = open.transaction.statement(database, tables)?;
-            statement.now = resume.map_or(statement.now, |token| token.timestamp);
-            statement
-        }
-        Selected::PartitionedDml => unreachable!("nothing resolves in such a transaction"),
-    };
-    let from =
-        resume.unwrap_or(ResumeToken { timestamp: statement.now, seed: statement.seed, rows: 0 });
-    if from.timestamp != statement.now {
-        return Err(Error::invalid("The resume token belongs to another transaction"));
-    }
-    statement.seed = from.seed;
-    Ok((statement, from))
-}
 
 impl Services {
     pub(super) async fn run_read(
@@ -128,20 +22,7 @@ impl Services {
         request: &ReadRequest,
         results: Results,
     ) -> Result<PartialResultSet> {
-        limits::REQUEST_BYTES.check(request.encoded_len())?;
-        let mut call = Call::begin(
-            self,
-            &request.session,
-            &request.transaction,
-            &request.resume_token,
-            results,
-        )
-        .await?;
-        let outcome = self.read_rows(&mut call, request).await;
-        call.finish(outcome)
-    }
-
-    async fn read_rows(&self, call: &mut Call<'_>, request: &ReadRequest) -> Result<()> {
+        let mut call = Call::begin(self, request, results).await?;
         let within =
             partition_range(&request.partition_token, || partitions::digest_of_read(request))?;
         call.check_options(
@@ -164,7 +45,8 @@ impl Services {
         while !read.is_done() {
             call.results.add(&read.next(&statement).await?).await?;
         }
-        Ok(())
+        drop(statement);
+        call.finish()
     }
 
     pub(super) async fn run_sql(
@@ -172,17 +54,9 @@ impl Services {
         request: &ExecuteSqlRequest,
         results: Results,
     ) -> Result<PartialResultSet> {
-        limits::REQUEST_BYTES.check(request.encoded_len())?;
-        let mut call = Call::begin(
-            self,
-            &request.session,
-            &request.transaction,
-            &request.resume_token,
-            results,
-        )
-        .await?;
-        let outcome = self.run_statement(&mut call, request).await;
-        call.finish(outcome)
+        let mut call = Call::begin(self, request, results).await?;
+        self.run_statement(&mut call, request).await?;
+        call.finish()
     }
 
     async fn run_statement(&self, call: &mut Call<'_>, request: &ExecuteSqlRequest) -> Result<()> {
@@ -271,54 +145,4 @@ fn explain(prepared: &Prepared, results: &mut Results) {
         query_stats: None,
         row_count: (plan.kind() != StatementKind::Query).then_some(RowCount::RowCountExact(0)),
     });
-}
-
-/// Times a statement, if its mode asks for statistics.
-struct Meter<'a> {
-    env: &'a Env,
-    mode: QueryMode,
-    started: Option<Instant>,
-    /// The time spent running, as opposed to waiting.
-    busy: Duration,
-}
-
-impl<'a> Meter<'a> {
-    fn start(env: &'a Env, mode: QueryMode) -> Self {
-        Self {
-            env,
-            mode,
-            started: (mode != QueryMode::Normal).then(|| env.now()),
-            busy: Duration::ZERO,
-        }
-    }
-
-    async fn time<T>(&mut self, work: impl Future<Output = T>) -> T {
-        let mut work = std::pin::pin!(work);
-        poll_fn(|context| {
-            let before = self.started.map(|_| self.env.now());
-            let poll = work.as_mut().poll(context);
-            self.busy += before.map_or(Duration::ZERO, |before| self.env.now() - before);
-            poll
-        })
-        .await
-    }
-
-    fn report(&self, plan: &Plan, profile: &Profile, results: &mut Results) {
-        let Some(started) = self.started else { return };
-        let milliseconds = |time: Duration| format!("{:.2} msecs", time.as_secs_f64() * 1000.0);
-        let figures = [
-            ("rows_returned", results.rows().to_string()),
-            ("rows_scanned", profile.rows_scanned.to_string()),
-            ("elapsed_time", milliseconds(self.env.now() - started)),
-            ("cpu_time", milliseconds(self.busy)),
-        ];
-        let fields = figures.into_iter().map(|(name, text)| (name.into(), text.into())).collect();
-        let stats = results.message.stats.get_or_insert_default();
-        stats.query_stats = Some(prost_types::Struct { fields });
-        stats.query_plan = match self.mode {
-            QueryMode::Profile => Some(plan.explain(Some(profile))),
-            QueryMode::WithPlanAndStats => Some(plan.explain(None)),
-            _ => None,
-        };
-    }
 }

@@ -7,9 +7,11 @@ use async_fn_stream::{TryStreamEmitter, try_fn_stream};
 use futures::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 use prost_types::ListValue;
+use prost_types::value::Kind;
 use toji_database::{Error, Result, limits};
-use toji_proto::google::spanner::v1::{PartialResultSet, ResultSet, ResultSetMetadata};
+use toji_proto::google::spanner::v1::{PartialResultSet, ResultSet, ResultSetMetadata, StructType};
 use toji_schema::Value;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::tokens::{ResumeToken, Token};
 use super::{Stream, chunks};
@@ -18,49 +20,37 @@ use crate::status::to_status;
 /// Well under the 4 MiB that clients accept by default.
 const MESSAGE_BYTES: usize = 1 << 20;
 
+#[derive(Default)]
 pub struct Results {
     /// Where full messages go. Without it there is only the last.
     outlet: Option<Arc<TryStreamEmitter<PartialResultSet, Error>>>,
     /// The one being filled.
     pub message: PartialResultSet,
+    pub has_sent: bool,
     bytes: usize,
     width: usize,
     /// Counts every row so far, whether it was sent or left out.
     position: ResumeToken,
-    rows_to_skip: u64,
+    /// How many of the message's values are in the digest. A short result never needs one.
+    digested: usize,
+    /// The rows that the client has already.
+    resumed: ResumeToken,
 }
 
 impl Results {
     pub fn whole() -> Self {
-        let position = ResumeToken { timestamp: Default::default(), seed: 0, rows: 0 };
-        Self {
-            outlet: None,
-            message: Default::default(),
-            bytes: 0,
-            width: 1,
-            position,
-            rows_to_skip: 0,
-        }
+        Self::default()
     }
 
     pub fn metadata(&mut self) -> &mut ResultSetMetadata {
         self.message.metadata.get_or_insert_default()
     }
 
-    /// Whether the client has yet to hear of a transaction that this call began.
-    pub fn withholds_transaction(&self) -> bool {
-        self.message.metadata.as_ref().is_some_and(|metadata| metadata.transaction.is_some())
-    }
-
     /// `from` tells how the rows are made, and how many of them the client has already.
-    pub fn start(
-        &mut self,
-        row_type: toji_proto::google::spanner::v1::StructType,
-        from: ResumeToken,
-    ) {
+    pub fn start(&mut self, row_type: StructType, from: ResumeToken) {
         self.width = row_type.fields.len().max(1);
         self.metadata().row_type = Some(row_type);
-        (self.position, self.rows_to_skip) = (ResumeToken { rows: 0, ..from }, from.rows);
+        (self.position, self.resumed) = (ResumeToken { rows: 0, digest: 0, ..from }, from);
     }
 
     pub fn rows(&self) -> u64 {
@@ -71,31 +61,43 @@ impl Results {
     pub async fn add(&mut self, values: &[Value]) -> Result<()> {
         self.message.values.reserve(values.len());
         for row in values.chunks(self.width) {
-            if self.position.rows >= self.rows_to_skip {
-                let start = self.message.values.len();
-                self.message.values.extend(row.iter().map(Value::to_wire));
-                let bytes = self.message.values[start..].iter().map(size).sum::<usize>();
-                self.bytes += bytes;
-                if self.bytes > MESSAGE_BYTES {
-                    Box::pin(self.make_room(start, bytes)).await?;
-                }
+            if self.position.rows < self.resumed.rows {
+                self.leave_out(row)?;
+                continue;
+            }
+            let start = self.message.values.len();
+            self.message.values.extend(row.iter().map(Value::to_wire));
+            self.bytes += self.message.values[start..].iter().map(size).sum::<usize>();
+            if self.bytes > MESSAGE_BYTES {
+                limits::RESULT_ROW_BYTES.check(row.iter().map(Value::size).sum())?;
+                Box::pin(self.make_room(start)).await?;
             }
             self.position.rows += 1;
         }
         Ok(())
     }
 
+    fn leave_out(&mut self, row: &[Value]) -> Result<()> {
+        let ResumeToken { rows, digest, .. } = &mut self.position;
+        *digest = row.iter().fold(*digest, |so_far, value| add_to_digest(so_far, &value.to_wire()));
+        *rows += 1;
+        let differs = *rows == self.resumed.rows && *digest != self.resumed.digest;
+        if differs { Err(cannot_resume()) } else { Ok(()) }
+    }
+
     /// Sends what came before the newest row, and as much of that row as does not fit one message.
-    async fn make_room(&mut self, row_start: usize, row_bytes: usize) -> Result<()> {
+    async fn make_room(&mut self, row_start: usize) -> Result<()> {
         if self.outlet.is_none() {
             return limits::UNARY_RESULT_BYTES.check(self.bytes);
         }
-        limits::RESULT_ROW_BYTES.check(row_bytes / 4 * 3)?;
         let row = self.message.values.split_off(row_start);
         if !self.message.values.is_empty() {
+            let values = self.message.values[self.digested..].iter();
+            self.position.digest = values.fold(self.position.digest, add_to_digest);
             self.message.resume_token = self.position.encode();
             self.send().await;
         }
+        self.position.digest = row.iter().fold(self.position.digest, add_to_digest);
         self.bytes = 0;
         for mut value in row {
             while let Some(head) =
@@ -108,18 +110,35 @@ impl Results {
             self.bytes += size(&value);
             self.message.values.push(value);
         }
+        self.digested = self.message.values.len();
         Ok(())
     }
 
     async fn send(&mut self) {
-        self.bytes = 0;
+        (self.bytes, self.has_sent) = (0, true);
         if let Some(outlet) = &self.outlet {
             outlet.emit(take(&mut self.message)).await;
         }
     }
 
-    pub fn finish(self) -> PartialResultSet {
-        PartialResultSet { last: true, ..self.message }
+    pub fn finish(self) -> Result<PartialResultSet> {
+        if self.position.rows < self.resumed.rows {
+            return Err(cannot_resume());
+        }
+        Ok(PartialResultSet { last: true, ..self.message })
+    }
+}
+
+fn cannot_resume() -> Error {
+    Error::precondition(
+        "The stream cannot be resumed, because its statement no longer gives the rows that were sent",
+    )
+}
+
+fn add_to_digest(so_far: u64, value: &prost_types::Value) -> u64 {
+    match &value.kind {
+        Some(Kind::StringValue(text)) => xxh3_64_with_seed(text.as_bytes(), so_far),
+        _ => xxh3_64_with_seed(&value.encode_to_vec(), so_far),
     }
 }
 

@@ -64,11 +64,13 @@ pub fn is_read_only_id(bytes: &[u8]) -> bool {
 
 /// A statement gives the same rows in the same order for the same timestamp and seed, so a stream
 /// resumes by running it again and leaving out those that were sent.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct ResumeToken {
     pub timestamp: Timestamp,
     pub seed: u64,
     pub rows: u64,
+    /// Of those rows, to be sure that the second run gave them too.
+    pub digest: u64,
 }
 
 impl Token for ResumeToken {

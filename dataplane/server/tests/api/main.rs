@@ -1,12 +1,17 @@
-//! The API and the write path, through gRPC calls to a lone pod in this process.
+//! The API and the write path, through gRPC calls to a lone pod in this process, or to
+//! the six of `pods`.
 //!
 //! The clock is paused and jumps ahead whenever all is idle, so nothing here really waits.
 //! Rows are written as text: `1,a;2,NULL`.
 
+mod across_pods;
 mod admin;
 mod constraints;
+mod discovery;
 mod limits;
+mod locks;
 mod mutations;
+mod pods;
 mod reads;
 mod rest;
 mod schema_changes;

@@ -8,7 +8,7 @@ use crate::world::*;
 const SCHEMA: &str = "CREATE TABLE T (A INT64, B INT64, Text STRING(MAX)) PRIMARY KEY(A, B DESC);
     CREATE INDEX ByB ON T(B)";
 
-async fn messages(world: &World, request: ExecuteSqlRequest) -> Vec<PartialResultSet> {
+pub async fn messages(world: &World, request: ExecuteSqlRequest) -> Vec<PartialResultSet> {
     let mut stream = world.spanner().execute_streaming_sql(request).await.unwrap().into_inner();
     let mut all = Vec::new();
     while let Some(message) = stream.message().await.unwrap() {
@@ -18,7 +18,7 @@ async fn messages(world: &World, request: ExecuteSqlRequest) -> Vec<PartialResul
 }
 
 /// The strings of these messages, with their chunks joined.
-fn strings(messages: &[PartialResultSet]) -> Vec<String> {
+pub fn strings(messages: &[PartialResultSet]) -> Vec<String> {
     let (mut values, mut continues) = (Vec::<String>::new(), false);
     for message in messages {
         let mut texts = message.values.iter().map(value_text);
@@ -68,6 +68,7 @@ async fn a_stale_read_sees_the_rows_and_the_schema_of_its_time() {
         assert_eq!(at(ReadTimestamp(first)).await.unwrap(), "1,1,old");
         assert_eq!(at(ExactStaleness(seconds(10))).await.unwrap(), "1,1,old");
         assert_eq!(at(MinReadTimestamp(first)).await.unwrap(), "1,1;2,2");
+        assert_eq!(at(MaxStaleness(seconds(60))).await.unwrap(), "1,1;2,2");
         refused(at(ExactStaleness(seconds(3601))).await, Code::FailedPrecondition, "staleness");
         refused(at(ExactStaleness(seconds(-1))).await, Code::InvalidArgument, "negative");
     }
@@ -107,6 +108,36 @@ async fn a_stream_resumes_elsewhere_from_any_token_with_no_row_lost_or_repeated(
             ExecuteSqlRequest { resume_token: whole[at].resume_token.clone(), ..request.clone() };
         let rest = messages(&world.elsewhere(), request).await;
         assert!([strings(&whole[..=at]), strings(&rest)].concat() == strings(&whole));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_whose_rows_have_changed_is_not_resumed() {
+    let world = World::new(SCHEMA).await;
+    world.write([insert("T(A,B)", "1,0;2,0;3,0;4,0")]).await.unwrap();
+    let txn = world.begin().await;
+    let request = world.sql_request(txn.selector(), "SELECT A, REPEAT('x', 400000) FROM T");
+    let resume_token = messages(&world, request.clone()).await.remove(0).resume_token;
+    let request = ExecuteSqlRequest { resume_token, ..request };
+    assert_eq!(strings(&messages(&world, request.clone()).await)[0], "3");
+    for change in ["DELETE T WHERE A = 1", "DELETE T WHERE TRUE"] {
+        txn.sql(change).await.unwrap();
+        let resumed = world.spanner().execute_streaming_sql(request.clone()).await;
+        refused(resumed, Code::FailedPrecondition, "cannot be resumed");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_makes_no_more_rows_than_its_client_takes() {
+    let world = World::new(SCHEMA).await;
+    let endless = "SELECT REPEAT('x', 1000 + a) FROM UNNEST(GENERATE_ARRAY(1, 16000)) a,
+        UNNEST(GENERATE_ARRAY(1, 16000)) b, UNNEST(GENERATE_ARRAY(1, 16000)) c";
+    let request = world.sql_request(None, endless);
+    let mut stream = world.spanner().execute_streaming_sql(request).await.unwrap().into_inner();
+    for _ in 0..2 {
+        assert!(!stream.message().await.unwrap().unwrap().resume_token.is_empty());
+        // A paused clock moves on only when no task has anything to do.
+        tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }
 

@@ -1,12 +1,13 @@
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 use toji_proto::google::spanner::v1::transaction_options::read_write::ReadLockMode;
 use toji_proto::google::spanner::v1::transaction_options::{
     IsolationLevel, Mode, PartitionedDml, ReadWrite,
 };
 use toji_proto::google::spanner::v1::transaction_selector::Selector;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::world::*;
 
@@ -256,4 +257,61 @@ async fn pooled_sessions_are_listed_deleted_and_expired() {
     assert_eq!(list(&world).await, [abandoned]);
     world.databases.expire(now.plus(Duration::from_secs(2 * 3600))).await.unwrap();
     assert_eq!(list(&world).await, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_multiplexed_session_takes_no_room_and_cannot_be_deleted() {
+    let world = two_rows().await;
+    let session = world.new_session(true).await;
+    assert!(session.multiplexed);
+    let request = ListSessionsRequest { database: DATABASE.into(), ..Default::default() };
+    assert_eq!(world.spanner().list_sessions(request).await.unwrap().into_inner().sessions, []);
+    let deletion =
+        world.spanner().delete_session(DeleteSessionRequest { name: session.name }).await;
+    refused(deletion, Code::InvalidArgument, "multiplexed");
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_commit_may_follow_the_last_statement() {
+    let world = two_rows().await;
+    let txn = world.begin().await;
+    let last = ExecuteSqlRequest {
+        last_statement: true,
+        seqno: 9,
+        ..world.sql_request(txn.selector(), ADD_ONE)
+    };
+    for _ in 0..2 {
+        world.spanner().execute_sql(last.clone()).await.unwrap();
+    }
+    for sql in [ADD_ONE, "SELECT * FROM T"] {
+        refused(txn.sql(sql).await, Code::FailedPrecondition, "last statement");
+    }
+    assert_eq!(world.query("SELECT V FROM T WHERE Id = 1").await, "0");
+    txn.commit([]).await.unwrap();
+    assert_eq!(world.query("SELECT V FROM T WHERE Id = 1").await, "1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn commits_that_allow_a_delay_go_together_and_within_it() {
+    let world = two_rows().await;
+    let commit = async |id: u64, delay_millis: i32| {
+        sleep(Duration::from_millis(id)).await;
+        let single_use = commit_request::Transaction::SingleUseTransaction(read_write());
+        let request = CommitRequest {
+            max_commit_delay: Some(prost_types::Duration {
+                seconds: 0,
+                nanos: delay_millis * 1_000_000,
+            }),
+            ..world.commit_request(single_use, vec![upsert("T(Id)", &id.to_string())])
+        };
+        let sent = Instant::now();
+        world.spanner().commit(request).await?;
+        assert!(sent.elapsed() <= Duration::from_millis(delay_millis as u64));
+        Ok(Instant::now())
+    };
+    for (delay_millis, batches) in [(0, 32..=32), (5, 8..=9), (500, 2..=3)] {
+        let ends = try_join_all((0..32).map(|id| commit(id, delay_millis))).await.unwrap();
+        assert!(batches.contains(&BTreeSet::from_iter(ends).len()), "{delay_millis}");
+    }
+    refused(commit(0, 501).await, Code::InvalidArgument, "500 ms");
 }
