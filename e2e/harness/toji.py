@@ -1,4 +1,4 @@
-"""A node of three `toji serve` processes on loopback, as the operator would start them."""
+"""Nodes of three `toji serve` processes on loopback, as the operator would start them."""
 
 import json
 from contextlib import ExitStack
@@ -10,7 +10,12 @@ from typing import Any
 from .process import Process, answers, output
 from .s3 import BUCKET, ENVIRONMENT
 
-HOSTS = ["127.0.0.11", "127.0.0.12", "127.0.0.13"]
+
+def hosts_of(node: int) -> list[str]:
+    return [f"127.0.0.{node}{zone}" for zone in (1, 2, 3)]
+
+
+HOSTS = hosts_of(1)
 ENDPOINTS = [f"{host}:9010" for host in HOSTS]
 PREFIX = "instance"
 
@@ -28,14 +33,22 @@ class Pod:
         )
 
 
-def start_node(stack: ExitStack, program: Path, folder: Path, flags: list[str]) -> list[Pod]:
-    peers = ",".join(f"{host}:9030" for host in HOSTS)
+def start_node(
+    stack: ExitStack,
+    program: Path,
+    folder: Path,
+    flags: list[str],
+    node: int = 1,
+    store: str = f"s3://{BUCKET}/{PREFIX}",
+) -> list[Pod]:
+    peers, seeds = (",".join(f"{host}:9030" for host in hosts_of(own)) for own in (node, 1))
     pods = []
-    for host in HOSTS:
+    for host in hosts_of(node):
         data = folder / f"toji-{host}"
         command = [
-            *(str(program), "serve", f"--data-dir={data}", f"--store=s3://{BUCKET}/{PREFIX}"),
-            *("--node=1", f"--advertise={host}:9030", f"--peers={peers}", f"--seeds={peers}"),
+            *(str(program), "serve", f"--data-dir={data}", f"--store={store}"),
+            *(f"--node={node}", f"--advertise={host}:9030"),
+            *(f"--peers={peers}", f"--seeds={seeds}"),
             *(f"--listen={host}:9010", f"--http-listen={host}:9020", f"--peer-listen={host}:9030"),
             *("--insecure", *flags),
         ]
