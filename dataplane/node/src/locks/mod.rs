@@ -326,6 +326,8 @@ impl Locks {
         let session = self.sessions.get_mut(&holder).expect("only a session is granted locks");
         let before = session.count();
         match span {
+            // It holds nothing, and would widen the ranges that it overlaps.
+            Span::Range(_) if (*mode, *cells) == (Mode::Read, CellSet::NONE) => {}
             Span::Range(range) => {
                 session.ranges[*mode as usize].add(range.clone(), *cells);
                 self.range_holders.insert(holder);

@@ -244,11 +244,14 @@ async fn the_largest_schemas() {
 async fn waiting_schema_changes() {
     let world = World::new(SCHEMA).await;
     world.write([insert("T(Id,Text)", "1,a")]).await.unwrap();
-    let add = async |n| world.start_ddl(&format!("CREATE INDEX I{n} ON T(Text)")).await;
-    let answers = futures::future::join_all((0..2 * QUEUED_CHANGES.most).map(add)).await;
-    let (taken, mut refusals): (Vec<_>, Vec<_>) = answers.into_iter().partition(Answer::is_ok);
-    assert!(taken.len() >= QUEUED_CHANGES.most, "{}", taken.len());
-    refused(refusals.remove(0), Code::FailedPrecondition, QUEUED_CHANGES.what);
+    // This holds up the first change's backfill, and so all that come after it.
+    let holder = world.begin().await;
+    for n in 0..QUEUED_CHANGES.most {
+        holder.sql("SELECT Text FROM T WHERE Id = 1 FOR UPDATE").await.unwrap();
+        let ddl = if n == 0 { "CREATE INDEX ByText ON T(Text)" } else { "ANALYZE" };
+        assert!(!world.start_ddl(ddl).await.unwrap().done);
+    }
+    refused(world.start_ddl("ANALYZE").await, Code::FailedPrecondition, QUEUED_CHANGES.what);
 }
 
 #[test]

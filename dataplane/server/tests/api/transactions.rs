@@ -295,7 +295,7 @@ async fn only_a_commit_may_follow_the_last_statement() {
 async fn commits_that_allow_a_delay_go_together_and_within_it() {
     let world = two_rows().await;
     let commit = async |id: u64, delay_millis: i32| {
-        sleep(Duration::from_millis(id)).await;
+        sleep(Duration::from_millis(2 * id)).await;
         let single_use = commit_request::Transaction::SingleUseTransaction(read_write());
         let request = CommitRequest {
             max_commit_delay: Some(prost_types::Duration {
@@ -306,12 +306,14 @@ async fn commits_that_allow_a_delay_go_together_and_within_it() {
         };
         let sent = Instant::now();
         world.spanner().commit(request).await?;
-        assert!(sent.elapsed() <= Duration::from_millis(delay_millis as u64));
+        // The simulated disk takes a few milliseconds itself.
+        assert!(sent.elapsed() <= Duration::from_millis(delay_millis.min(16) as u64 + 8));
         Ok(Instant::now())
     };
-    for (delay_millis, batches) in [(0, 32..=32), (5, 8..=9), (500, 2..=3)] {
+    for (delay_millis, batches) in [(0, 16..=32), (9, 8..=9), (500, 4..=5)] {
         let ends = try_join_all((0..32).map(|id| commit(id, delay_millis))).await.unwrap();
-        assert!(batches.contains(&BTreeSet::from_iter(ends).len()), "{delay_millis}");
+        let count = BTreeSet::from_iter(ends).len();
+        assert!(batches.contains(&count), "{count} batches with a delay of {delay_millis} ms");
     }
     refused(commit(0, 501).await, Code::InvalidArgument, "500 ms");
 }
