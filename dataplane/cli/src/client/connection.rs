@@ -89,7 +89,7 @@ impl Connection {
 
 /// Google's clients see a broken connection as UNAVAILABLE. Tonic gives it several codes, but
 /// only a status made on this side has a source.
-fn is_transient(status: &Status) -> bool {
+pub(crate) fn is_transient(status: &Status) -> bool {
     matches!(status.code(), Code::Unavailable | Code::ResourceExhausted)
         || status.source().is_some()
 }

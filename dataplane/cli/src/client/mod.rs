@@ -18,7 +18,7 @@ use tonic::Status;
 
 pub(crate) use chunks::Chunks;
 use connection::Connection;
-pub(crate) use connection::{Channel, connect, dial};
+pub(crate) use connection::{Channel, connect, dial, is_transient};
 pub use credentials::Credentials;
 pub use rows::{Rows, delete, insert, int, key, prefix, query, read, text, upsert};
 pub(crate) use transaction::ABORTS;

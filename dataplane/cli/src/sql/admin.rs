@@ -1,6 +1,7 @@
 //! Databases and their schemas.
 
-use std::time::Duration;
+use std::io::{IsTerminal, stderr};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use toji_proto::google::longrunning::operations_client::OperationsClient;
@@ -9,13 +10,13 @@ use toji_proto::google::longrunning::{
 };
 use toji_proto::google::spanner::admin::database::v1::database_admin_client::DatabaseAdminClient;
 use toji_proto::google::spanner::admin::database::v1::*;
-
-use crate::client::Channel;
 use tonic::{Code, Status};
 
-use super::shell::{code_of, interruptible};
+use super::interrupt::{code_of, interruptible};
+use crate::client::Channel;
 
-const REPORT_EVERY: Duration = Duration::from_secs(1);
+const REPORT_EVERY: Duration = Duration::from_millis(250);
+const CLEAR_LINE: &str = "\r\x1b[K";
 
 pub struct Admin(Channel);
 
@@ -32,7 +33,8 @@ impl Admin {
         let mut request = ListDatabasesRequest { parent: instance.into(), ..Default::default() };
         let mut names = Vec::new();
         loop {
-            let page = self.client().list_databases(request.clone()).await?.into_inner();
+            let page =
+                interruptible(self.client().list_databases(request.clone())).await?.into_inner();
             names.extend(page.databases.into_iter().map(|database| database.name));
             if page.next_page_token.is_empty() {
                 return Ok(names);
@@ -43,7 +45,7 @@ impl Admin {
 
     pub async fn schema(&self, database: &str) -> Result<Vec<String>> {
         let request = GetDatabaseDdlRequest { database: database.into() };
-        Ok(self.client().get_database_ddl(request).await?.into_inner().statements)
+        Ok(interruptible(self.client().get_database_ddl(request)).await?.into_inner().statements)
     }
 
     /// Gives its full name.
@@ -67,12 +69,8 @@ impl Admin {
     }
 
     /// Ctrl-C cancels the change, and not only the wait for it.
-    pub async fn change_schema(
-        &self,
-        database: &str,
-        statement: &str,
-        shows_progress: bool,
-    ) -> Result<()> {
+    pub async fn change_schema(&self, database: &str, statement: &str) -> Result<()> {
+        let shows_progress = stderr().is_terminal();
         let request = UpdateDatabaseDdlRequest {
             database: database.into(),
             statements: vec![statement.into()],
@@ -86,24 +84,22 @@ impl Admin {
             outcome = self.finish(operation.clone(), false).await;
         }
         if shows_progress && !operation.done {
-            eprintln!();
+            eprint!("{CLEAR_LINE}");
         }
         outcome
     }
 
     async fn finish(&self, mut operation: Operation, shows_progress: bool) -> Result<()> {
-        let started = std::time::Instant::now();
+        let started = Instant::now();
         while !operation.done {
             let metadata =
                 operation.metadata.and_then(|any| any.to_msg::<UpdateDatabaseDdlMetadata>().ok());
             if let Some(progress) =
                 metadata.and_then(|mut metadata| metadata.progress.pop()).filter(|_| shows_progress)
             {
-                eprint!(
-                    "\rWorking: {}% after {} s",
-                    progress.progress_percent,
-                    started.elapsed().as_secs()
-                );
+                let (percent, seconds) = (progress.progress_percent, started.elapsed().as_secs());
+                let bar = "█".repeat(percent.clamp(0, 100) as usize / 5);
+                eprint!("{CLEAR_LINE}{bar:░<20} {percent}% after {seconds} s; Ctrl-C cancels");
             }
             let request = WaitOperationRequest {
                 name: operation.name,

@@ -13,14 +13,14 @@ use rustyline::{CompletionType, Config, Context};
 const KEYWORDS: &str = "ALTER ANALYZE BEGIN BETWEEN CASCADE COLUMN COMMIT CONSTRAINT CREATE DATABASES
     DELETE DESCRIBE DISTINCT DROP EXISTS EXPLAIN FOREIGN FROM GROUP HAVING INDEX INSERT INT64
     INTERLEAVE INTO JOIN LIMIT NULL ORDER PARENT PARTITIONED PRIMARY REFERENCES RETURN ROLLBACK SCHEMA
-    SELECT SHOW STRING TABLE TIMESTAMP UNION UNIQUE UNNEST UPDATE VALUES WHERE";
+    SELECT SHOW SPLITS STRING TABLE TIMESTAMP UNION UNIQUE UNNEST UPDATE VALUES WHERE";
 
 pub struct Editor {
     lines: rustyline::Editor<Helper, FileHistory>,
     history: Option<PathBuf>,
 }
 
-/// Holds the names of the database's tables and columns.
+/// Holds the names of the database's tables, columns and indexes.
 struct Helper(BTreeSet<String>);
 
 impl Editor {
@@ -37,6 +37,11 @@ impl Editor {
 
     pub fn complete_with(&mut self, names: BTreeSet<String>) {
         self.lines.set_helper(Some(Helper(names)));
+    }
+
+    /// The terminal's columns and rows.
+    pub fn screen(&mut self) -> Option<(u16, u16)> {
+        self.lines.dimensions()
     }
 
     /// Whole statements, or nothing at the end of input. Ctrl-C discards what was typed.
@@ -63,10 +68,14 @@ impl Completer for Helper {
         let start =
             line[..at].trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '_').len();
         let typed = line[start..at].to_lowercase();
-        let words = self.0.iter().map(String::as_str).chain(KEYWORDS.split_whitespace());
+        let in_typed_case = |keyword: &str| match line[start..at] == typed {
+            true => keyword.to_lowercase(),
+            false => keyword.to_owned(),
+        };
+        let words = self.0.iter().cloned().chain(KEYWORDS.split_whitespace().map(in_typed_case));
         let found =
             words.filter(|word| !typed.is_empty() && word.to_lowercase().starts_with(&typed));
-        Ok((start, found.map(String::from).collect()))
+        Ok((start, found.collect()))
     }
 }
 

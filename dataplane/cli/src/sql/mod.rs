@@ -1,17 +1,19 @@
 //! `toji sql`: a shell, and a runner of scripts.
 //!
 //! `input` divides text into statements and tells what each asks for. `shell` carries them out
-//! through the public API, and `output` prints what comes back.
+//! through the public API, by way of `session` and `admin`, and `output` prints what comes back.
 
 mod admin;
 mod editor;
 mod input;
+mod interrupt;
 mod output;
 mod plan;
+mod session;
 mod shell;
 
 use std::io::{ErrorKind, IsTerminal, read_to_string, stdin};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use editor::Editor;
@@ -61,10 +63,7 @@ impl Command {
     pub fn run(self) -> Result<()> {
         let script = match (&self.execute, &self.file) {
             (Some(sql), _) => Some(sql.clone()),
-            (_, Some(path)) => Some(
-                std::fs::read_to_string(path)
-                    .with_context(|| format!("cannot read {}", path.display()))?,
-            ),
+            (_, Some(path)) => Some(read_script(path)?),
             _ if stdin().is_terminal() => None,
             _ => Some(read_to_string(stdin()).context("cannot read standard input")?),
         };
@@ -74,7 +73,9 @@ impl Command {
         let Options { endpoint, database, format, credentials } = &self.options;
         let channel = runtime.block_on(connect(endpoint, credentials))?;
         let open = Shell::open(channel, database.as_deref(), *format, script.is_none());
-        let mut shell = runtime.block_on(open)?;
+        let mut shell =
+            runtime.block_on(open).map_err(|error| anyhow::anyhow!(describe(&error)))?;
+        runtime.block_on(interrupt::listen())?;
         let outcome = match script {
             Some(script) => runtime.block_on(run_script(&mut shell, &script)).map(drop),
             None => converse(&runtime, &mut shell),
@@ -94,19 +95,23 @@ impl Command {
     }
 }
 
+fn read_script(path: &Path) -> Result<String> {
+    let text = if path == "-" { read_to_string(stdin()) } else { std::fs::read_to_string(path) };
+    text.with_context(|| format!("cannot read {}", path.display()))
+}
+
 /// Tells whether the user wants to go on.
 async fn run_script(shell: &mut Shell, script: &str) -> Result<bool> {
     let statements = input::split(script)?;
-    for (number, text) in (1..).zip(&statements) {
-        let request = Request::parse(text)?;
-        if request == Request::Exit {
-            return Ok(false);
-        }
-        match shell.run(request).await {
-            Err(error) if statements.len() > 1 => {
-                return Err(error.context(format!("statement {number}")));
-            }
-            outcome => outcome?,
+    for &(line, text) in &statements {
+        let outcome = match Request::parse(text) {
+            Ok(Request::Exit) => return Ok(false),
+            Ok(request) => shell.run(request).await,
+            Err(error) => Err(error),
+        };
+        match statements.len() {
+            1 => outcome?,
+            _ => outcome.with_context(|| format!("the statement at line {line}"))?,
         }
     }
     Ok(true)
@@ -123,10 +128,16 @@ fn converse(runtime: &Runtime, shell: &mut Shell) -> Result<()> {
             editor.complete_with(names);
         }
         let Some(text) = editor.read(&shell.prompt())? else { return Ok(()) };
-        match runtime.block_on(run_script(shell, &text)) {
+        shell.style.screen = editor.screen();
+        interrupt::forget();
+        let script = match Request::parse(text.trim()) {
+            Ok(Request::Include(path)) => read_script(Path::new(path)),
+            _ => Ok(text.clone()),
+        };
+        match script.and_then(|script| runtime.block_on(run_script(shell, &script))) {
             Ok(true) => {}
             Ok(false) => return Ok(()),
-            Err(error) => eprintln!("Error: {}", describe(&error)),
+            Err(error) => eprintln!("Error: {}\n", describe(&error)),
         }
     }
 }
@@ -143,5 +154,5 @@ fn describe(error: &anyhow::Error) -> String {
         break;
     }
     parts.dedup();
-    parts.join(": ")
+    output::printable(&parts.join(": "))
 }

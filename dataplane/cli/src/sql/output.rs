@@ -1,23 +1,58 @@
 //! Rows as a table, as CSV or as JSON. The last two are printed as the rows arrive.
 
-use std::io::{BufWriter, Stdout, Write, stdout};
+use std::io::{self, BufWriter, Stdout, Write, stdout};
+use std::process::{Command, Stdio};
 
 use anyhow::Result;
-use comfy_table::{CellAlignment, Table, presets};
+use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
 use prost_types::Value;
 use prost_types::value::Kind;
 use toji_proto::google::spanner::v1::struct_type::Field;
 use toji_proto::google::spanner::v1::{Type, TypeCode};
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum Format {
+    /// Aligned columns, for people.
+    #[default]
     Table,
+    /// Every value exactly as it is, and nothing for NULL.
     Csv,
+    /// CSV that is safe to open in a spreadsheet: text that looks like a formula gets an apostrophe.
+    Spreadsheet,
     /// An array of objects for each statement.
     Json,
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct Style {
+    pub format: Format,
+    /// Whether a table has a line for each value, and not for each row.
+    pub is_expanded: bool,
+    /// The columns and rows of the terminal, if someone is at one.
+    pub screen: Option<(u16, u16)>,
+}
+
+impl Style {
+    /// Prints text, through a pager if it is longer than the screen.
+    pub fn show(&self, text: &str) -> io::Result<()> {
+        let is_long = self.screen.is_some_and(|(_, rows)| text.lines().count() >= rows.into());
+        if is_long && page(text).unwrap_or(false) { Ok(()) } else { write!(stdout(), "{text}") }
+    }
+}
+
+/// Tells whether there is a pager.
+fn page(text: &str) -> io::Result<bool> {
+    let pager = std::env::var("PAGER").unwrap_or_else(|_| "less -FX".into());
+    let mut words = pager.split_whitespace();
+    let Some(program) = words.next() else { return Ok(false) };
+    let mut pager = Command::new(program).args(words).stdin(Stdio::piped()).spawn()?;
+    // The reader may leave before the end.
+    pager.stdin.take().map(|mut pipe| pipe.write_all(text.as_bytes()));
+    pager.wait().map(|_| true)
+}
+
 pub struct Printer {
+    style: Style,
     columns: Vec<Field>,
     rows: usize,
     sink: Sink,
@@ -30,43 +65,43 @@ enum Sink {
 }
 
 impl Printer {
-    pub fn new(format: Format, columns: Vec<Field>) -> Result<Self> {
-        let names = columns.iter().map(|column| &column.name);
-        let sink = match format {
-            Format::Table => {
-                let mut table = Table::new();
-                table.load_style(presets::UTF8_FULL_CONDENSED).set_header(names);
-                for (column, field) in table.column_iter_mut().zip(&columns) {
-                    use TypeCode::*;
-                    if matches!(type_of(field).code(), Int64 | Float32 | Float64 | Numeric) {
-                        column.set_cell_alignment(CellAlignment::Right);
-                    }
+    pub fn new(style: Style, columns: Vec<Field>) -> Result<Self> {
+        let sink = match style.format {
+            Format::Table => Sink::Table(empty_table(style, &columns).into()),
+            Format::Csv | Format::Spreadsheet => {
+                if style.format == Format::Spreadsheet {
+                    // Without this mark, Excel does not read UTF-8.
+                    write!(stdout(), "\u{feff}")?;
                 }
-                Sink::Table(table.into())
-            }
-            Format::Csv => {
                 let mut writer = csv::Writer::from_writer(stdout());
-                writer.write_record(names).map_err(std::io::Error::from)?;
+                let names = columns.iter().map(|column| csv_text(style, column.name.clone()));
+                writer.write_record(names).map_err(io_error)?;
                 Sink::Csv(writer.into())
             }
             Format::Json => Sink::Json(BufWriter::new(stdout())),
         };
-        Ok(Self { columns, rows: 0, sink })
+        Ok(Self { style, columns, rows: 0, sink })
     }
 
     pub fn row(&mut self, row: &[Value]) -> Result<()> {
-        let cells =
-            row.iter().zip(&self.columns).map(|(value, column)| text(value, type_of(column)));
+        let cells = row.iter().zip(&self.columns);
+        let cells = cells.map(|(value, column)| (text(value, type_of(column)), column));
+        let shown = |cell: Option<String>| cell.as_deref().map_or("NULL".into(), printable);
         match &mut self.sink {
-            Sink::Table(table) => {
-                table.add_row(cells.map(|cell| cell.as_deref().map_or("NULL".into(), printable)));
+            Sink::Table(table) if self.style.is_expanded => {
+                let mut number = Some((self.rows + 1).to_string());
+                table.add_rows(cells.map(|(cell, column)| {
+                    [number.take().unwrap_or_default(), printable(&column.name), shown(cell)]
+                }));
             }
-            Sink::Csv(writer) => writer
-                .write_record(cells.map(Option::unwrap_or_default))
-                .map_err(|error| match error.into_kind() {
-                    csv::ErrorKind::Io(error) => error,
-                    other => std::io::Error::other(format!("{other:?}")),
-                })?,
+            Sink::Table(table) => drop(table.add_row(cells.map(|(cell, _)| shown(cell)))),
+            Sink::Csv(writer) => {
+                let field = |(cell, column): (Option<String>, &Field)| match is_number(column) {
+                    true => cell.unwrap_or_default(),
+                    false => csv_text(self.style, cell.unwrap_or_default()),
+                };
+                writer.write_record(cells.map(field)).map_err(io_error)?
+            }
             Sink::Json(out) => {
                 let before = if self.rows == 0 { "[" } else { ",\n " };
                 write!(out, "{before}{}", object(row, &self.columns))?;
@@ -76,18 +111,52 @@ impl Printer {
         Ok(())
     }
 
-    /// Gives the number of rows.
-    pub fn finish(self) -> Result<usize> {
-        match self.sink {
-            Sink::Table(table) => writeln!(stdout(), "{}", table.to_string().replace('┆', "│"))?,
-            Sink::Csv(mut writer) => writer.flush()?,
+    /// Gives what is left to print, and the number of rows.
+    pub fn finish(self) -> Result<(String, usize)> {
+        let rest = match self.sink {
+            Sink::Table(table) => format!("{table}\n"),
+            Sink::Csv(mut writer) => writer.flush().map(|()| String::new())?,
             Sink::Json(mut out) => {
-                writeln!(out, "{}]", if self.rows == 0 { "[" } else { "" })?;
                 out.flush()?;
+                if self.rows == 0 { "[]\n" } else { "]\n" }.into()
             }
-        }
-        Ok(self.rows)
+        };
+        Ok((rest, self.rows))
     }
+}
+
+fn empty_table(style: Style, columns: &[Field]) -> Table {
+    let mut table = Table::new();
+    table.load_style(presets::UTF8_FULL_CONDENSED.with_solid_inner_borders());
+    if style.is_expanded {
+        table.set_header(["Row", "Column", "Value"]);
+    } else {
+        table.set_header(columns.iter().map(|column| printable(&column.name)));
+        let numbers = table.column_iter_mut().zip(columns).filter(|(_, field)| is_number(field));
+        numbers.for_each(|(column, _)| column.set_cell_alignment(CellAlignment::Right));
+    }
+    if let Some((width, _)) = style.screen {
+        table.set_content_arrangement(ContentArrangement::Dynamic).set_width(width);
+    }
+    table
+}
+
+fn csv_text(style: Style, text: String) -> String {
+    let is_formula = text.starts_with(['=', '+', '-', '@', '\t', '\r']);
+    if is_formula && style.format == Format::Spreadsheet { format!("'{text}") } else { text }
+}
+
+/// Keeps the kind of error, so that a closed pipe can be told.
+fn io_error(error: csv::Error) -> io::Error {
+    match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
+    }
+}
+
+fn is_number(field: &Field) -> bool {
+    use TypeCode::*;
+    matches!(type_of(field).code(), Int64 | Float32 | Float64 | Numeric)
 }
 
 fn type_of(field: &Field) -> &Type {
@@ -102,7 +171,7 @@ fn type_of(field: &Field) -> &Type {
 }
 
 /// Stored text must not be able to drive the terminal.
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let show = |c: char| {
         if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.into() }
     };
