@@ -35,7 +35,11 @@ async fn main() -> Result {
         .set_extra_statements(["CREATE TABLE T (Id INT64, Count INT64) PRIMARY KEY(Id)"]);
     let name = creation.poller().until_done().await?.name;
     let change = admin.update_database_ddl().set_database(&name);
-    change.set_statements(["ALTER TABLE T ADD COLUMN Text STRING(MAX)"]).poller().until_done().await?;
+    change
+        .set_statements(["ALTER TABLE T ADD COLUMN Text STRING(MAX)"])
+        .poller()
+        .until_done()
+        .await?;
 
     // The text is long enough to arrive in several chunks.
     let (database, text) = (spanner.database_client(&name).build().await?, "é".repeat(1_500_000));
