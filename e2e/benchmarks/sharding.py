@@ -100,7 +100,7 @@ class Bench:
 
     def scaling(self) -> Iterator[str]:
         reads = ["kv", "--rows=20000", "--read-percent=100"]
-        for database, workload, in_flight in [("kv", reads, 384), ("game", GAME, 96)]:
+        for database, workload, in_flight in [("kv", reads, 768), ("game", GAME, 96)]:
             rates = {}
             for nodes in (1, 2, 4):
                 with self.instance(f"{database}-on-{nodes}") as instance:
@@ -109,13 +109,17 @@ class Bench:
                     output(instance.command([*workload, "--seconds=0"]))
                     flags = [f"--concurrency={in_flight * nodes}", "--connections=1"]
                     with instance.load([*workload, *flags]) as load, ExitStack() as caps:
+                        spread = 1 + instance.wait_until_even(database)
+                        load.after(2)
                         for pod in instance.pods:
                             caps.enter_context(limits.cpu_cap(pod.process, self.flags.cores))
-                        spread = instance.wait_until_even(database)
                         load.after(3)
+                        processes = [pod.process for pod in instance.pods]
+                        before, began = cpu_seconds(processes), time.monotonic()
                         rates[nodes] = load.per_second(self.flags.seconds)
-            figures = ", ".join(f"{rate:,.0f}" for rate in rates.values())
-            yield f"{database} a second on 1, 2 and 4 nodes | {figures}"
+                        cap = (time.monotonic() - began) * len(processes) * self.flags.cores
+                        busy = (cpu_seconds(processes) - before) / cap
+                yield f"{database} on {nodes} | {rates[nodes]:,.0f} a second, at {busy:.0%} of the cap"
             ratios = f"{rates[4] / rates[1]:.2f} and {rates[4] / rates[2]:.2f}"
             yield f"{database}, 4 nodes over 1 and over 2 | {ratios}"
             yield f"{database}, one hot split is divided and spread over 4 nodes | {spread:.1f} s"

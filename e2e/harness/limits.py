@@ -28,7 +28,8 @@ def _cgroup(controller: str, process: Process, settings: dict[str, int]) -> Iter
 @contextmanager
 def cpu_cap(process: Process, cores: float) -> Iterator[None]:
     quota = {"cpu.cfs_period_us": PERIOD_MICROS, "cpu.cfs_quota_us": int(cores * PERIOD_MICROS)}
-    with _cgroup("cpu", process, quota):
+    # Up to its cap, it comes before all else on the machine.
+    with _cgroup("cpu", process, quota | {"cpu.shares": 100_000}):
         yield
 
 

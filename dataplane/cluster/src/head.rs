@@ -10,7 +10,7 @@ use toji_replication::Member;
 use toji_storage::Store;
 use toji_txn::{Client, Life, Map};
 use tokio::sync::{Mutex, watch};
-use tokio::time::sleep_until;
+use tokio::time::{sleep_until, timeout};
 
 use crate::directory::{Directory, Founding, PINS_REGISTER, Pins, REGISTER};
 use crate::echo::Echo;
@@ -18,6 +18,7 @@ use crate::oracle::Issuer;
 use crate::placement::{Observations, Policy, SplitStatus};
 use crate::{Claim, Claims, Error};
 
+const PUBLISHING_LIMIT: Duration = Duration::from_millis(100);
 const TELL_TIME_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy)]
@@ -101,6 +102,7 @@ impl Head {
             (equipment.echo.recall().await, directory.map.life != Life::Serving);
         let issuer =
             Issuer::new(equipment.env.clone(), leader.clone(), recalled, is_alone, is_halted)?;
+        client.learn(directory.map.clone());
         Ok(Self {
             equipment,
             leader,
@@ -158,7 +160,16 @@ impl Head {
         let mut answer = Answer::default();
         let mut known = None;
         match question {
-            Question::Map { known_version } => known = known_version,
+            Question::Map { known_version } => {
+                known = known_version;
+                // Whoever met a frozen range then hears of its new owner at once.
+                let mut directory = self.directory.subscribe();
+                let is_news = |directory: &Arc<Directory>| {
+                    Some(directory.map.version) != known
+                        || directory.moving.as_ref().is_none_or(|moving| moving.is_published)
+                };
+                timeout(PUBLISHING_LIMIT, directory.wait_for(is_news)).await.map(drop).ok();
+            }
             Question::Found { number, founders } => {
                 let founding = self.update(|directory| directory.found(number, founders)).await??;
                 answer.founding = founding.map(|founding| (founding, self.equipment.claim.clone()));
@@ -208,6 +219,7 @@ impl Head {
         let result = change(&mut new);
         if new != *old {
             self.leader.set_register(REGISTER, record::encode(&new).into()).await?;
+            self.client.learn(new.map.clone());
             self.directory.send_replace(Arc::new(new));
         }
         Ok(result)

@@ -30,7 +30,7 @@ impl Head {
                 "the range is empty, or its bounds are not stored keys".into(),
             ));
         }
-        let _ranges = self.ranges.lock().await;
+        let seen = self.ranges.lock().await;
         self.finish_move().await?;
         let directory = self.directory();
         let to = directory.log_of(number).filter(|_| directory.is_wanted(number));
@@ -38,7 +38,7 @@ impl Head {
         for (from, part) in
             directory.map.owners_of(&range).into_iter().filter(|(from, _)| *from != to)
         {
-            self.move_range(part, from, to, Vec::new()).await?;
+            self.move_range(part.clone(), from, to, seen.heat.keys(&part)).await?;
         }
         Ok(())
     }
@@ -51,7 +51,7 @@ impl Head {
         to: LogId,
         hot_keys: Vec<Bytes>,
     ) -> Result<(), Error> {
-        let map = self.client.refresh().await?;
+        let map = self.client.map();
         let trees = self.client.call(from, &Unload(range.clone())).await?;
         timeout(
             WARMING_LIMIT,
@@ -80,7 +80,6 @@ impl Head {
             return Ok(());
         };
         if !is_published {
-            self.client.refresh().await?;
             let handoff = self.client.call(from, &Freeze(what.clone())).await?;
             tracing::debug!("froze a range");
             self.client.call(to, &Adopt(what.clone(), handoff)).await?;

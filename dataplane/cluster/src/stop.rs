@@ -24,7 +24,7 @@ impl Head {
 
     async fn checkpoint_at(&self, stamp: Stamp) -> Result<CheckpointId, Error> {
         self.check_claim().await?;
-        let (map, call) = (self.client.refresh().await?, Persist(stamp));
+        let (map, call) = (self.client.map(), Persist(stamp));
         let nodes =
             try_join_all(map.nodes.keys().map(|&node| self.client.call(node, &call))).await?;
         // Another head could have moved a range.

@@ -37,7 +37,7 @@ impl Head {
         })
         .await?;
         tracing::debug!("opened a generation");
-        let (directory, map) = (self.directory(), self.client.refresh().await?);
+        let (directory, map) = (self.directory(), self.client.map());
         let survey = Survey { generation: directory.generation };
         let surveys =
             try_join_all(map.nodes.keys().map(|&node| self.client.call(node, &survey))).await?;

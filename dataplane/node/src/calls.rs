@@ -80,6 +80,7 @@ calls! {
     HandOver on Urgent: hand_over -> ();
     Ingest on Rows: ingest -> ();
     Persist on Rows: persist -> Stored;
+    Confirm on Rows: confirm -> ();
 }
 
 /// Asks how far the log must be applied for reads up to a stamp that the oracle has `reached`,
@@ -113,6 +114,10 @@ pub struct LockedRead {
     pub page: Page,
     pub lock: Lock,
 }
+
+/// Fails unless the transaction still holds all the locks that it was given.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Confirm(pub Locker);
 
 /// Decides a transaction, with this node's own writes. Any other nodes have prepared.
 #[derive(Debug, Serialize, Deserialize)]

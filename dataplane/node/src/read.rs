@@ -57,6 +57,8 @@ pub struct Rows {
     /// How many of the page's spans were begun, and what is left of the last of them.
     pub spans_begun: usize,
     pub rest: Option<KeyRange>,
+    /// When anything that the page covered last changed.
+    pub changed_at: Timestamp,
 }
 
 #[derive(Clone)]
@@ -71,7 +73,7 @@ pub struct Reader {
 impl Reader {
     /// At [`Timestamp::MAX`] the caller holds locks, and so need not wait for prepared writes.
     pub async fn page(&self, at: Timestamp, page: &Page) -> Result<Rows, Error> {
-        let mut budget = Budget { rows: page.max_rows.max(1), bytes: PAGE_BYTES, keys: PAGE_KEYS };
+        let mut budget = Budget::new(page.max_rows.max(1), PAGE_BYTES, PAGE_KEYS);
         let (mut out, mut warm_until) = (Rows::default(), 0);
         for (position, span) in page.spans.iter().enumerate() {
             if budget.is_spent() {
@@ -98,7 +100,7 @@ impl Reader {
                 1 + (keys_before - budget.keys) as u64 / SCANNED_ROWS_PER_UNIT,
             );
         }
-        out.found.rows_read = out.found.rows.len();
+        (out.found.rows_read, out.changed_at) = (out.found.rows.len(), budget.changed_at);
         Ok(out)
     }
 
@@ -115,11 +117,8 @@ impl Reader {
             Span::Key(key) => key,
             Span::Range(range) => return Box::pin(self.scan(range, at, page, budget, rows)).await,
         };
-        let row = self.version(key, at).await?.and_then(|Version { timestamp, value }| {
-            Some(Row { key: key.clone(), value: value?, timestamp })
-        });
-        budget.spend(row.as_ref());
-        rows.extend(row);
+        let version = self.version(key, at).await?;
+        rows.extend(budget.spend(key.clone(), version));
         Ok(None)
     }
 
@@ -136,15 +135,14 @@ impl Reader {
         Origin { claim: config.claim, generation: self.state.0.read().generation }
     }
 
-    /// Brings the blocks of these keys into the cache, before their splits arrive.
+    /// Fills the cache for splits that are about to arrive: first with what any read needs, and
+    /// then with the blocks of these keys.
     pub async fn warm(self, trees: Vec<Tree>, keys: Vec<Bytes>) {
+        self.store.warm(&trees).await;
         for tree in &trees {
             let fetch =
                 async |key: &Bytes| drop(self.store.get(tree, key, Timestamp::MAX, None).await);
-            // The first brings the indexes and filters that the rest need too.
-            for batch in
-                keys.iter().take(1).map(std::slice::from_ref).chain(keys.chunks(WARMING_REQUESTS))
-            {
+            for batch in keys.chunks(WARMING_REQUESTS) {
                 join_all(batch.iter().map(&fetch)).await;
             }
         }
@@ -182,7 +180,7 @@ impl Reader {
                 self.when_settled(&Span::Range(range.clone()), page.reverse, at, begin).await?;
             let covered = scan.finish(&self.store, &tree, budget, rows).await?;
             rest = range.without(&covered).next();
-            budget.spend(None);
+            budget.spend(Bytes::new(), None);
             tokio::task::consume_budget().await;
         }
         Ok(rest)

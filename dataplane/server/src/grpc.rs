@@ -9,7 +9,7 @@ use futures::{FutureExt, StreamExt};
 use hyper::body::Incoming;
 use hyper::server::conn::http2::Builder;
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use toji_api::{Credentials, Gate, SpannerService};
 use toji_env::{Connection, Listener};
 use tokio::sync::watch;
@@ -18,6 +18,7 @@ use tonic::service::Routes;
 use tower::Service;
 
 use crate::shedding::Shedder;
+use crate::turnstile::Turnstile;
 
 const SPANNER_PATH: &str = "/google.spanner.v1.Spanner/";
 /// A probe, which needs no credential.
@@ -39,11 +40,14 @@ impl Port {
     /// Serves until `stop`, and then until the calls under way have finished.
     pub async fn serve(self, mut listener: Listener, mut stop: BoxFuture<'static, ()>) {
         let (stopping, mut connections) = (watch::Sender::new(()), JoinSet::new());
+        let (turnstile, mut turning) = (Turnstile::default(), JoinSet::new());
+        turning.spawn(turnstile.clone().run());
         loop {
             tokio::select! {
                 Some(accepted) = listener.connections.next() => {
                     let Ok(connection) = accepted else { continue };
-                    connections.spawn(self.clone().serve_connection(connection, stopping.subscribe()));
+                    let (port, turnstile) = (self.clone(), turnstile.clone());
+                    connections.spawn(port.serve_connection(connection, turnstile, stopping.subscribe()));
                 }
                 Some(_) = connections.join_next() => {}
                 () = &mut stop => break,
@@ -53,7 +57,12 @@ impl Port {
         connections.join_all().await;
     }
 
-    async fn serve_connection(self, connection: Connection, mut stopping: watch::Receiver<()>) {
+    async fn serve_connection(
+        self,
+        connection: Connection,
+        turnstile: Turnstile,
+        mut stopping: watch::Receiver<()>,
+    ) {
         let tally = self.shedder.as_ref().map(|shedder| shedder.add_connection());
         let shed = async {
             match self.shedder.as_ref().zip(tally.as_ref()) {
@@ -76,7 +85,7 @@ impl Port {
                 _ => self.routes.clone().call(request).boxed().right_future(),
             }
         };
-        let served = Builder::new(TokioExecutor::new())
+        let served = Builder::new(turnstile)
             .timer(TokioTimer::new())
             .keep_alive_interval(Duration::from_secs(30))
             .initial_stream_window_size(WINDOW_BYTES)

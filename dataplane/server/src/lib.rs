@@ -16,6 +16,7 @@ mod join;
 mod pod;
 mod shedding;
 mod status;
+mod turnstile;
 
 use std::io;
 

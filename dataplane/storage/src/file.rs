@@ -99,6 +99,13 @@ pub struct Section {
     pub stale_versions: u64,
 }
 
+impl Section {
+    /// Those that any look-up needs.
+    pub fn lookup_blocks(&self) -> impl Iterator<Item = Place> + use<> {
+        [self.index, self.filter].into_iter().chain(self.range_deletes)
+    }
+}
+
 fn store(out: &mut Vec<u8>, block: &[u8]) -> Place {
     let offset = out.len();
     let compressed = lz4_flex::block::compress_prepend_size(block);

@@ -16,19 +16,28 @@ pub struct Budget {
     pub bytes: usize,
     /// Counts the keys that are passed over too, so that a page's time is bounded.
     pub keys: usize,
+    /// When any of the keys so far last changed, if only by a delete.
+    pub changed_at: Timestamp,
 }
 
 impl Budget {
+    pub fn new(rows: usize, bytes: usize, keys: usize) -> Self {
+        Self { rows, bytes, keys, changed_at: Timestamp::default() }
+    }
+
     pub fn is_spent(&self) -> bool {
         self.rows == 0 || self.bytes == 0 || self.keys == 0
     }
 
-    pub fn spend(&mut self, row: Option<&Row>) {
+    /// Counts a key, and returns its row if it has one.
+    pub fn spend(&mut self, key: Bytes, version: Option<Version>) -> Option<Row> {
         self.keys = self.keys.saturating_sub(1);
-        if let Some(row) = row {
-            self.rows = self.rows.saturating_sub(1);
-            self.bytes = self.bytes.saturating_sub(row.key.len() + row.value.len());
-        }
+        let Version { timestamp, value } = version?;
+        self.changed_at = self.changed_at.max(timestamp);
+        let row = Row { key, value: value?, timestamp };
+        self.rows = self.rows.saturating_sub(1);
+        self.bytes = self.bytes.saturating_sub(row.key.len() + row.value.len());
+        Some(row)
     }
 }
 
@@ -119,11 +128,7 @@ impl<'a> Scan<'a> {
                     }
                 })
                 .await?;
-            let row = newest.and_then(|Version { timestamp, value }| {
-                Some(Row { key, value: value?, timestamp })
-            });
-            budget.spend(row.as_ref());
-            rows.extend(row);
+            rows.extend(budget.spend(key, newest));
         }
     }
 

@@ -89,6 +89,18 @@ impl Store {
         Ok(found)
     }
 
+    /// Fetches the indexes and filters of the first few dozen views.
+    pub async fn warm(&self, trees: &[Tree]) {
+        const VIEWS: usize = 32;
+        let views = trees.iter().flat_map(Tree::runs).flat_map(|run| run.0.iter()).take(VIEWS);
+        let mut fetches = Vec::new();
+        for View { section, .. } in views {
+            fetches
+                .extend(section.lookup_blocks().map(|place| self.blocks.get(section.file, place)));
+        }
+        futures::future::join_all(fetches).await;
+    }
+
     pub(crate) async fn range_deletes(&self, view: &View) -> Result<Vec<RangeDelete>, Error> {
         let Some(place) = view.section.range_deletes else { return Ok(Vec::new()) };
         let block = self.blocks.get(view.section.file, place).await?;
@@ -138,10 +150,8 @@ impl Store {
         let (name, contents, views) = file.finish(end);
         if !views.is_empty() {
             self.bucket.put(&name.path(), contents.clone().into()).await?;
-            let sections = views.iter().map(|view| view.section);
-            let places =
-                sections.flat_map(|own| [Some(own.index), Some(own.filter), own.range_deletes]);
-            self.blocks.note_upload(name, contents, places.flatten())?;
+            let places = views.iter().flat_map(|view| view.section.lookup_blocks());
+            self.blocks.note_upload(name, contents, places)?;
         }
         Ok(views)
     }

@@ -96,7 +96,7 @@ impl Split {
     async fn scan(&self, range: &KeyRange, at: Timestamp, reverse: bool, tags: &[u32]) -> Vec<Row> {
         let (mut rest, mut rows) = (Some(range.clone()), Vec::new());
         while let Some(range) = rest {
-            let mut budget = Budget { rows: 9, bytes: 1 << 20, keys: 40 };
+            let mut budget = Budget::new(9, 1 << 20, 40);
             let mut scan = Scan::new(range.clone(), at, reverse, tags);
             scan.include(&self.memtable, &budget);
             let covered =

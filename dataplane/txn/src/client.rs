@@ -100,17 +100,17 @@ impl Client {
     }
 
     pub async fn refresh(&self) -> NodeResult<Arc<Map>> {
-        if let Some(map) = self.0.atlas.fetch(self.map().version).await? {
-            let mut own = self.0.map.write();
-            if map.version > own.version {
-                self.0
-                    .links
-                    .write()
-                    .retain(|log, _| map.nodes.contains_key(log) || *log == self.own_log());
-                *own = map;
-            }
-        }
+        self.0.atlas.fetch(self.map().version).await?.into_iter().for_each(|map| self.learn(map));
         Ok(self.map())
+    }
+
+    pub fn learn(&self, map: Arc<Map>) {
+        let mut own = self.0.map.write();
+        if map.version > own.version {
+            let is_current = |log: &LogId| map.nodes.contains_key(log) || *log == self.own_log();
+            self.0.links.write().retain(|log, _| is_current(log));
+            *own = map;
+        }
     }
 
     /// Asks a node's leader, once.

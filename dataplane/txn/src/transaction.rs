@@ -2,9 +2,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures::future::try_join_all;
 use parking_lot::Mutex;
 use toji_encoding::Timestamp;
-use toji_node::calls::{Finish, Lock, LockedRead, Locker};
+use toji_node::calls::{Confirm, Finish, Lock, LockedRead, Locker};
 use toji_node::{Row, Ticket, TxnId};
 use toji_replication::LogId;
 
@@ -99,7 +100,21 @@ impl Transaction {
         let call = LockedRead { locker: self.approach(node, Phase::Open)?, page, lock };
         let (rows, ticket) = self.client.call(node, &call).await?;
         self.keep_ticket(node, ticket)?;
+        // What is as it was when the transaction began fits all that it has read since.
+        if rows.changed_at > self.id.begin && self.progress.lock().nodes.len() > 1 {
+            Box::pin(self.confirm_all_but(node)).await?;
+        }
         Ok(read.advance(&call.page, rows).rows)
+    }
+
+    /// A transaction that was wounded on one node must not be shown its wounder's writes on another.
+    async fn confirm_all_but(&self, node: LogId) -> Result<(), toji_node::Error> {
+        let nodes = self.progress.lock().nodes.clone();
+        let others = nodes.into_iter().filter(|(other, ticket)| *other != node && ticket.is_some());
+        let confirm = |(other, _)| async move {
+            self.client.call(other, &Confirm(self.approach(other, Phase::Open)?)).await
+        };
+        try_join_all(others.map(confirm)).await.map(drop)
     }
 
     /// Releases the locks, unless the commit has begun. Later calls fail with `Aborted`.

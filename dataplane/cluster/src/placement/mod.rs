@@ -52,7 +52,7 @@ pub struct SplitStatus {
 
 /// What the head has seen of the instance.
 pub struct Observations {
-    heat: Heat,
+    pub heat: Heat,
     polled_at: Instant,
     /// Each node's splits, and their version.
     splits: BTreeMap<LogId, (u64, Vec<SplitSummary>)>,
@@ -217,7 +217,7 @@ impl Head {
         look: impl FnOnce(&Layout<'_>) -> T,
     ) -> Result<T, Error> {
         let (directory, now) = (self.directory(), Instant::now());
-        let (map, policy) = (self.client.refresh().await?, self.equipment.settings.placement);
+        let (map, policy) = (directory.map.clone(), self.equipment.settings.placement);
         let owns_keys =
             |node: &LogId| map.owners_of(&Map::all_keys()).iter().any(|(owner, _)| owner == node);
         // A new node that has no leader yet holds up nothing.

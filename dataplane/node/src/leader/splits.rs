@@ -59,11 +59,9 @@ impl Leader {
             self.flush_if(has_long_tail).await?;
         }
         let state = self.state();
-        Ok(state
-            .splits()
-            .filter(|split| split.range.overlaps(range))
-            .map(|split| split.tree.clone())
-            .collect())
+        let going =
+            state.splits().filter(|split| split.holds_outcomes() || split.range.overlaps(range));
+        Ok(going.map(|split| split.tree.clone()).collect())
     }
 
     pub(crate) async fn freeze(&self, Freeze(moving): &Freeze) -> Result<Handoff, Error> {

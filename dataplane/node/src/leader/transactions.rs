@@ -5,7 +5,7 @@ use toji_env::Instant;
 
 use super::Leader;
 use super::pipeline::Work;
-use crate::calls::{Commit, Finish, KeepAlive, LockedRead, Locker, Prepare};
+use crate::calls::{Commit, Confirm, Finish, KeepAlive, LockedRead, Locker, Prepare};
 use crate::locks::{Claim, Mode};
 use crate::read::WAIT_LIMIT;
 use crate::sampler::WRITE_UNITS;
@@ -49,8 +49,13 @@ impl Leader {
         let ticket = self.acquire(call.locker, &claims, false).await?;
         let rows = self.reader.page(Timestamp::MAX, &call.page).await?;
         // Rows that were read after a wound may not fit those read before it.
-        self.locks.lock().enter(&Locker { ticket: Some(ticket), ..call.locker }, Instant::now())?;
-        self.check_lease().map(|()| (rows, ticket))
+        self.confirm(&Confirm(Locker { ticket: Some(ticket), ..call.locker })).await?;
+        Ok((rows, ticket))
+    }
+
+    pub(crate) async fn confirm(&self, Confirm(locker): &Confirm) -> Result<(), Error> {
+        self.locks.lock().enter(locker, Instant::now())?;
+        self.check_lease()
     }
 
     pub(crate) async fn commit(&self, call: &Commit) -> Result<Outcome, Error> {

@@ -195,6 +195,11 @@ impl Game {
         assert_eq!(owners.len(), 1, "item {item} is with {owners:?}");
         let from: u64 = owners[0][0].parse().unwrap();
         let to = (from + 1 + client.dice.below(USERS - 1)) % USERS;
+        // Even a transaction that is doomed sees nothing that could not be.
+        let held = format!(
+            "SELECT ItemId FROM Items@{{FORCE_INDEX=_BASE_TABLE}} WHERE UserId = {from} AND ItemId = '{item}'"
+        );
+        assert_eq!(client.sql(txn, held).await?.len(), 1, "the table lacks item {item}");
         client
             .sql(txn, format!("DELETE FROM Items WHERE UserId = {from} AND ItemId = '{item}'"))
             .await?;
