@@ -4,6 +4,7 @@
 //! The clock is paused and jumps ahead whenever all is idle, so nothing here really waits.
 //! Rows are written as text: `1,a;2,NULL`.
 
+mod across_nodes;
 mod across_pods;
 mod admin;
 mod constraints;

@@ -9,7 +9,7 @@ use axum::response::IntoResponse;
 use object_store::memory::InMemory;
 use toji_api::Api;
 use toji_database::{Bound, Databases};
-use toji_encoding::Timestamp;
+use toji_encoding::{KeyRange, Timestamp};
 use toji_env::Env;
 use toji_env::simulated::MemoryDisk;
 use toji_proto::toji::v1::control_client::ControlClient;
@@ -138,8 +138,12 @@ impl Pods {
         let database = databases.snapshot(DATABASE, Bound::Strong).await.unwrap().database;
         let layout = &database.schema.require_table(table).unwrap().layout;
         let [start, end] =
-            [keys.start, keys.end].map(|n| layout.stored_key(database.id, &[n.into()]).into());
-        self.control("n1a").move_range(MoveRangeRequest { start, end, node: 2 }).await.unwrap();
+            [keys.start, keys.end].map(|n| layout.stored_key(database.id, &[n.into()]));
+        self.move_range(KeyRange::new(start, end), 2).await;
+    }
+
+    pub async fn move_range(&self, KeyRange { start, end }: KeyRange, node: u32) {
+        self.control("n1a").move_range(MoveRangeRequest { start, end, node }).await.unwrap();
     }
 
     pub async fn leader(&self, node: usize) -> &'static str {
