@@ -122,7 +122,7 @@ def test_show_describe_and_explain(sql):
     assert "People" in sql("-e", "SHOW TABLES").stdout
     assert re.search(r"Name +│ STRING\(MAX\).*PeopleByName", sql("-e", r"\d people").stdout, re.S)
     assert sql("-e", "SHOW CREATE TABLE People").stdout == sql("-e", "SHOW SCHEMA").stdout != ""
-    query = "SELECT Id FROM People WHERE Name = '綴じ'"
+    query = "SELECT COUNT(*) FROM People WHERE Name = '綴じ'"
     plan = sql("-e", f"EXPLAIN {query}").stdout
     assert "└─" in plan and "index PeopleByName" in plan and "rows=" not in plan
     assert "rows=1" in sql("-e", f"EXPLAIN ANALYZE {query}").stdout
@@ -158,5 +158,12 @@ def test_a_transaction_outlasts_a_mistake_and_ctrl_c(terminal, sql):
     assert "0 rows" in sql("-e", PEOPLE).stdout
 
 
-def test_a_schema_change_shows_its_progress(terminal):
-    assert "Ctrl-C cancels" in terminal().enter("CREATE INDEX Other ON People(Name DESC);")
+def test_a_schema_change_shows_its_progress_until_it_is_cancelled(terminal, sql):
+    sql("-e", f"INSERT People (Id) SELECT 100 + n FROM {NUMBERS} n")
+    slow = "LENGTH(REPLACE(REPEAT('ab', 2000 + MOD(Id, 2)), 'a', 'c')) > 0"
+    shell = terminal()
+    shell.press(f"ALTER TABLE People ADD CONSTRAINT Slow CHECK ({slow});\r")
+    shell.expect("Ctrl-C cancels")
+    shell.press("\x03")
+    shell.expect("Cancelled")
+    assert "Slow" not in sql("-e", "SHOW SCHEMA").stdout

@@ -120,8 +120,8 @@ pub fn is_complete(text: &str) -> bool {
 
 /// The first word in upper case, and the rest.
 fn first_word(text: &str) -> (String, &str) {
-    let (word, rest) =
-        text.split_at(text.find([' ', '\t', '\r', '\n', '(', '`']).unwrap_or(text.len()));
+    let is_end = |c: char| c.is_whitespace() || "(`/-#@".contains(c);
+    let (word, rest) = text.split_at(text.find(is_end).unwrap_or(text.len()));
     (word.to_uppercase(), rest.trim_start())
 }
 
@@ -223,6 +223,8 @@ mod tests {
             ("begin transaction read  only", Request::Begin(Kind::ReadOnly)),
             ("show create table `T`", Request::ShowSchema(Some("`T`"))),
             ("drop database `a-b`", Request::DropDatabase("a-b")),
+            ("DROP\u{a0}TABLE T", Request::Ddl("DROP\u{a0}TABLE T")),
+            ("DELETE-- all\nT", sql("DELETE-- all\nT", true, QueryMode::Normal)),
             ("Drop Table T", Request::Ddl("Drop Table T")),
             ("@{A=b} delete T", sql("@{A=b} delete T", true, QueryMode::Normal)),
             ("explain\nupdate T", sql("update T", false, QueryMode::Plan)),

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Stdout, Write, stdout};
 use std::process::{Command, Stdio};
 
 use anyhow::Result;
-use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
+use comfy_table::{CellAlignment, ContentArrangement, ContentLineStyle, Table, presets};
 use prost_types::Value;
 use prost_types::value::Kind;
 use toji_proto::google::spanner::v1::struct_type::Field;
@@ -127,7 +127,8 @@ impl Printer {
 
 fn empty_table(style: Style, columns: &[Field]) -> Table {
     let mut table = Table::new();
-    table.load_style(presets::UTF8_FULL_CONDENSED.with_solid_inner_borders());
+    let solid = ContentLineStyle::new('│', '│', '│');
+    table.load_style(presets::UTF8_FULL_CONDENSED.header_lines(solid).content_lines(solid));
     if style.is_expanded {
         table.set_header(["Row", "Column", "Value"]);
     } else {

@@ -246,8 +246,12 @@ async fn waiting_schema_changes() {
     world.write([insert("T(Id,Text)", "1,a")]).await.unwrap();
     // This holds up the first change's backfill, and so all that come after it.
     let holder = world.begin().await;
+    holder.sql("SELECT Text FROM T WHERE Id = 1 FOR UPDATE").await.unwrap();
+    // It is not idle while a stream of its own is unread.
+    let long = "SELECT REPEAT('x', 1000000) FROM UNNEST([1, 2, 3, 4])";
+    let request = world.sql_request(holder.selector(), long);
+    let _unread = world.spanner().execute_streaming_sql(request).await.unwrap();
     for n in 0..QUEUED_CHANGES.most {
-        holder.sql("SELECT Text FROM T WHERE Id = 1 FOR UPDATE").await.unwrap();
         let ddl = if n == 0 { "CREATE INDEX ByText ON T(Text)" } else { "ANALYZE" };
         assert!(!world.start_ddl(ddl).await.unwrap().done);
     }

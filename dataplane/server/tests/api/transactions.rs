@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use futures::future::{join_all, try_join_all};
+use futures::future::join_all;
 use toji_proto::google::spanner::v1::transaction_options::read_write::ReadLockMode;
 use toji_proto::google::spanner::v1::transaction_options::{
     IsolationLevel, Mode, PartitionedDml, ReadWrite,
@@ -292,28 +292,29 @@ async fn only_a_commit_may_follow_the_last_statement() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn commits_that_allow_a_delay_go_together_and_within_it() {
+async fn commits_that_allow_a_delay_set_out_together_and_within_it() {
     let world = two_rows().await;
-    let commit = async |id: u64, delay_millis: i32| {
-        sleep(Duration::from_millis(2 * id)).await;
+    let commit = async |target, delay_millis: u64| {
         let single_use = commit_request::Transaction::SingleUseTransaction(read_write());
         let request = CommitRequest {
-            max_commit_delay: Some(prost_types::Duration {
-                seconds: 0,
-                nanos: delay_millis * 1_000_000,
-            }),
-            ..world.commit_request(single_use, vec![upsert("T(Id)", &id.to_string())])
+            max_commit_delay: Duration::from_millis(delay_millis).try_into().ok(),
+            ..world.commit_request(single_use, vec![upsert(target, "3")])
         };
-        let sent = Instant::now();
-        world.spanner().commit(request).await?;
-        // The simulated disk takes a few milliseconds itself.
-        assert!(sent.elapsed() <= Duration::from_millis(delay_millis.min(16) as u64 + 8));
-        Ok(Instant::now())
+        world.spanner().commit(request).await
     };
-    for (delay_millis, batches) in [(0, 16..=32), (9, 8..=9), (500, 4..=5)] {
-        let ends = try_join_all((0..32).map(|id| commit(id, delay_millis))).await.unwrap();
-        let count = BTreeSet::from_iter(ends).len();
+    // These never reach the disk, so each is answered at the moment that it sets out.
+    let set_out = async |after_millis, delay_millis| {
+        sleep(Duration::from_millis(after_millis)).await;
+        let sent = Instant::now();
+        refused(commit("Missing(Id)", delay_millis).await, Code::NotFound, "Missing");
+        assert!(sent.elapsed() <= Duration::from_millis(delay_millis));
+        Instant::now()
+    };
+    for (delay_millis, batches) in [(0, 32..=32), (5, 8..=9), (500, 2..=3)] {
+        let moments = join_all((0..32).map(|after| set_out(after, delay_millis))).await;
+        let count = BTreeSet::from_iter(moments).len();
         assert!(batches.contains(&count), "{count} batches with a delay of {delay_millis} ms");
     }
-    refused(commit(0, 501).await, Code::InvalidArgument, "500 ms");
+    commit("T(Id)", 500).await.unwrap();
+    refused(commit("T(Id)", 501).await, Code::InvalidArgument, "500 ms");
 }

@@ -25,6 +25,7 @@ async fn increment(database: &DatabaseClient) -> Result {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result {
+    #[expect(deprecated, reason = "the client wants some TLS provider, and never uses it here")]
     rustls::crypto::ring::default_provider().install_default().expect("the first provider");
     let spanner = Spanner::builder().build().await?;
     let admin = spanner.database_admin_builder().build().await?;
