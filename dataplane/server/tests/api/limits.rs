@@ -125,7 +125,10 @@ async fn requests_and_results() {
     .await;
 }
 
-fn statements() -> [(Limit, fn(usize) -> String); 13] {
+/// Limits, each with the way to write SQL that uses so much of it.
+type Cases<const N: usize> = [(Limit, fn(usize) -> String); N];
+
+fn statements() -> Cases<13> {
     [
         (STATEMENT_CHARACTERS, |n| format!("SELECT '{}' = ''", "é".repeat(n - 14))),
         (PARAMETERS, |n| format!("SELECT ARRAY_LENGTH([{}])", list(n, ",", |n| format!("@p{n}")))),
@@ -170,8 +173,6 @@ async fn queries() {
     }
 }
 
-type Schemas<const N: usize> = [(Limit, fn(usize) -> String); N];
-
 fn table(name: &str, columns: usize, key: usize) -> String {
     let (columns, key) =
         (list(columns, ",", |n| format!("C{n} INT64")), list(key, ",", |n| format!("C{n}")));
@@ -191,7 +192,7 @@ fn indexes(count: usize, each: usize) -> String {
     })
 }
 
-const SMALL_SCHEMAS: Schemas<6> = [
+const SMALL_SCHEMAS: Cases<6> = [
     (COLUMNS, |n| table("T", n, 1)),
     (KEY_COLUMNS, |n| table("T", n, n)),
     (NAME_CHARACTERS, |n| table(&"T".repeat(n), 1, 1)),
@@ -207,13 +208,13 @@ const SMALL_SCHEMAS: Schemas<6> = [
     }),
 ];
 
-const LARGE_SCHEMAS: Schemas<3> = [
+const LARGE_SCHEMAS: Cases<3> = [
     (TABLES, |n| list(n, ";", |n| table(&format!("T{n}"), 1, 1))),
     (VIEWS, |n| format!("{};{}", table("T", 1, 1), list(n, ";", |n| view(n, "T")))),
     (INDEXES, |n| indexes(n, 100)),
 ];
 
-async fn try_schemas<const N: usize>(schemas: Schemas<N>) {
+async fn try_schemas<const N: usize>(schemas: Cases<N>) {
     let world = World::new("").await;
     for (number, (limit, ddl)) in schemas.into_iter().enumerate() {
         both_sides(limit, 0, async |n| {
