@@ -14,6 +14,8 @@ enum Command {
     Start(server::Start),
     /// Run one pod of an instance, as the operator does.
     Serve(server::Serve),
+    /// Delete a stopped instance from its bucket, for good.
+    Erase(server::Erase),
     /// Run SQL, in a shell or from a script.
     Sql(sql::Command),
     /// Show a database's splits: their keys, nodes, sizes and load.
@@ -29,6 +31,7 @@ fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Start(command) => command.run(),
         Command::Serve(command) => command.run(),
+        Command::Erase(command) => command.run(),
         Command::Sql(command) => command.run(),
         Command::Splits(options) => options.show_splits(),
         Command::Workload(command) => command.run(),

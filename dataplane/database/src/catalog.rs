@@ -40,19 +40,19 @@ pub(crate) struct Catalog {
     /// Held while a schema is decoded, so that a crowd of requests decodes it once.
     loading: tokio::sync::Mutex<()>,
     plan_bytes: AtomicUsize,
-    max_plan_bytes: usize,
+    pub max_plan_bytes: AtomicUsize,
 }
 
 impl Catalog {
     const IDLE_EVICTION: Duration = Duration::from_secs(10 * 60);
 
-    pub fn new(client: Client, max_plan_bytes: usize) -> Self {
+    pub fn new(client: Client) -> Self {
         Self {
             client,
             entries: RwLock::default(),
             loading: Default::default(),
             plan_bytes: AtomicUsize::new(0),
-            max_plan_bytes,
+            max_plan_bytes: AtomicUsize::new(0),
         }
     }
 
@@ -162,10 +162,10 @@ impl Catalog {
         // An estimate. When the cache is full it starts afresh, which costs each statement that
         // is still in use one planning and spares every hit the upkeep of an order.
         let bytes = 4096 + 64 * text.len() + 256 * types.len();
-        if bytes > self.max_plan_bytes / 16 {
+        if bytes > self.max_plan_bytes.load(Relaxed) / 16 {
             return Ok(prepared);
         }
-        if self.plan_bytes.fetch_add(bytes, Relaxed) > self.max_plan_bytes {
+        if self.plan_bytes.fetch_add(bytes, Relaxed) > self.max_plan_bytes.load(Relaxed) {
             self.plan_bytes.store(bytes, Relaxed);
             for entry in self.entries.read().values() {
                 entry.opened.database.forget_plans();

@@ -38,6 +38,7 @@ mod upkeep;
 mod write;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 pub use database::{Database, ParameterTypes, Prepared};
 pub use directory::{
@@ -74,21 +75,29 @@ struct Shared {
 impl Databases {
     /// `memory_bytes` is for plans, running statements and uncommitted writes together.
     pub fn new(env: Env, client: Client, cluster: Contact, memory_bytes: usize) -> Self {
-        let plan_bytes = memory_bytes / 8;
-        let (query_bytes, write_bytes) = (memory_bytes / 2, memory_bytes / 8 * 3);
-        Self(Arc::new(Shared {
+        let databases = Self(Arc::new(Shared {
             env,
-            catalog: Catalog::new(client.clone(), plan_bytes),
+            catalog: Catalog::new(client.clone()),
             client,
             cluster,
-            memory: MemoryBudget::new(query_bytes, query_bytes / 4 * 3),
-            write_memory: WriteMemory::new(write_bytes),
-        }))
+            memory: MemoryBudget::new(0, 0),
+            write_memory: WriteMemory::default(),
+        }));
+        databases.set_memory(memory_bytes);
+        databases
+    }
+
+    /// Whatever holds more than its new share keeps that until it ends.
+    pub fn set_memory(&self, memory_bytes: usize) {
+        let query_bytes = memory_bytes / 2;
+        self.0.catalog.max_plan_bytes.store(memory_bytes / 8, Ordering::Relaxed);
+        self.0.memory.resize(query_bytes, query_bytes / 4 * 3);
+        self.0.write_memory.resize(memory_bytes / 8 * 3);
     }
 
     /// The most that one commit can hold on this pod.
     pub fn max_commit_bytes(&self) -> usize {
-        self.0.write_memory.most_bytes.min(limits::COMMIT_BYTES.most)
+        self.0.write_memory.most_bytes().min(limits::COMMIT_BYTES.most)
     }
 
     /// The error for a commit that holds more than that.

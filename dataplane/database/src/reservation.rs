@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use toji_schema::{Code, Error, Result};
 
+#[derive(Default)]
 pub(crate) struct WriteMemory {
-    pub most_bytes: usize,
+    most_bytes: AtomicUsize,
     used_bytes: Arc<AtomicUsize>,
 }
 
@@ -17,8 +18,12 @@ pub(crate) struct Reservation {
 }
 
 impl WriteMemory {
-    pub fn new(most_bytes: usize) -> Self {
-        Self { most_bytes, used_bytes: Arc::default() }
+    pub fn most_bytes(&self) -> usize {
+        self.most_bytes.load(Relaxed)
+    }
+
+    pub fn resize(&self, most_bytes: usize) {
+        self.most_bytes.store(most_bytes, Relaxed);
     }
 
     pub fn reservation(&self) -> Reservation {
@@ -27,20 +32,20 @@ impl WriteMemory {
 
     /// Refuses what would not fit even if nothing else were held.
     pub fn check(&self, bytes: usize) -> Result<()> {
-        if bytes <= self.most_bytes { Ok(()) } else { Err(self.too_small()) }
+        if bytes <= self.most_bytes() { Ok(()) } else { Err(self.too_small()) }
     }
 
     pub fn too_small(&self) -> Error {
         Error::precondition(format!(
             "This pod has only {} MiB of memory for open transactions. Do less in one \
              transaction, or give the pods more memory.",
-            self.most_bytes >> 20
+            self.most_bytes() >> 20
         ))
     }
 
     pub fn grow(&self, reservation: &mut Reservation, bytes: usize) -> Result<()> {
         self.check(reservation.bytes + bytes)?;
-        if self.used_bytes.fetch_add(bytes, Relaxed) + bytes > self.most_bytes {
+        if self.used_bytes.fetch_add(bytes, Relaxed) + bytes > self.most_bytes() {
             self.used_bytes.fetch_sub(bytes, Relaxed);
             return Err(Error::new(
                 Code::ResourceExhausted,

@@ -10,7 +10,7 @@ use hyper::body::Incoming;
 use hyper::server::conn::http2::Builder;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use toji_api::{Credentials, Gate, SpannerService};
+use toji_api::{Api, Credentials, Gate};
 use toji_env::{Connection, Listener};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -29,8 +29,8 @@ const MAX_CALLS_PER_CONNECTION: u32 = 4096;
 #[derive(Clone, Default)]
 pub struct Port {
     pub routes: Routes,
-    /// Gets its calls without the router.
-    pub spanner: Option<SpannerService>,
+    /// Its `Spanner` service gets its calls without the router.
+    pub api: Option<Api>,
     pub shedder: Option<Arc<Shedder>>,
     /// Who may call, unless anyone who can connect may.
     pub credentials: Option<watch::Receiver<Credentials>>,
@@ -71,13 +71,15 @@ impl Port {
             }
         };
         let gate = self.credentials.map(|all| Gate::new(all, connection.client_names()));
+        // Made for each connection, since its limit on messages follows the pod's memory.
+        let spanner = self.api.as_ref().map(Api::spanner_service);
         let dispatch = |mut request: hyper::Request<Incoming>| {
             if let Some(Err(refusal)) = gate.as_ref().map(|gate| gate.admit(&mut request))
                 && request.uri().path() != HEALTH_PATH
             {
                 return futures::future::ok(refusal.into_http()).boxed().right_future();
             }
-            match &self.spanner {
+            match &spanner {
                 Some(spanner) if request.uri().path().starts_with(SPANNER_PATH) => {
                     tally.iter().for_each(|tally| tally.count_call());
                     spanner.clone().call(request).left_future()

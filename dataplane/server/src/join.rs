@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use toji_cluster::{Claim, ClaimError, Claims, Contact, Founding};
 use toji_encoding::Timestamp;
 use toji_env::peers::{Lane, Peers, Service};
-use toji_env::{Disk, Env};
+use toji_env::{Disk, Env, Instant};
 use toji_replication::{LogId, Member};
 
 use crate::identity::Identity;
@@ -24,6 +24,8 @@ use crate::status::{NotReady, Readiness, Reason};
 use crate::{Config, Error};
 
 const RETRY_EVERY: Duration = Duration::from_millis(250);
+/// After this, two of its pods may found any node but the first.
+const WAIT_FOR_ALL: Duration = Duration::from_secs(15);
 
 pub struct Place {
     pub member: Member,
@@ -38,6 +40,7 @@ pub struct Joiner<'a> {
     pub peers: &'a Peers,
     pub claims: &'a Claims,
     pub contact: &'a Contact,
+    pub since: Instant,
 }
 
 impl Joiner<'_> {
@@ -147,11 +150,17 @@ impl Joiner<'_> {
         if let Some(place) = self.contact.found(node, None).await.map_err(waiting)? {
             return Ok(place);
         }
-        let place = self
-            .contact
-            .found(node, Some(founders(self.greet_peers().await)?))
-            .await
-            .map_err(waiting)?;
+        let mut greetings = self.greet_peers().await;
+        let may_do_without = greetings.len() > 2 && self.since.elapsed() > WAIT_FOR_ALL;
+        let absent = greetings.iter().position(Result::is_err).filter(|_| may_do_without);
+        // With a zone down, its pod is given a disk that never was. When it comes, it replaces that.
+        let stand_in = absent.map(|at| {
+            greetings.remove(at).ok();
+            (at, Member { id: self.env.random(), address: self.config.peers()[at].to_string() })
+        });
+        let mut founders = founders(greetings)?;
+        stand_in.into_iter().for_each(|(at, member)| founders.insert(at, member));
+        let place = self.contact.found(node, Some(founders)).await.map_err(waiting)?;
         place.ok_or_else(|| Reason::WaitingForPeers.because("the node is not in the directory"))
     }
 

@@ -8,6 +8,7 @@ mod bucket;
 mod config;
 mod control;
 mod engine;
+mod erase;
 mod format;
 mod grpc;
 mod http;
@@ -22,6 +23,7 @@ use std::io;
 
 pub use bucket::open_bucket;
 pub use config::{Config, Membership};
+pub use erase::erase;
 pub use pod::Pod;
 pub use toji_api::Credentials;
 

@@ -70,12 +70,13 @@ impl Shared {
         self.engine.get()
     }
 
-    /// Gives the block cache and the memtables their shares of another amount of memory.
+    /// Gives the block cache, the memtables and the queries their shares of another amount of memory.
     pub fn set_memory(&self, memory_bytes: usize) -> Result<(), Error> {
         let config = Config { memory_bytes, ..self.config.clone() };
         config.check()?;
         let resize = |engine: &Arc<Engine>| {
-            engine.node.resize(config.store_sizes(), config.memtable_bytes())
+            engine.node.resize(config.store_sizes(), config.memtable_bytes());
+            engine.databases.set_memory(config.query_bytes());
         };
         self.engine().into_iter().for_each(resize);
         Ok(())
@@ -178,7 +179,7 @@ impl Pod {
         let (drain, draining) = oneshot::channel::<()>();
         let port = Port {
             routes: engine.api.grpc_routes().prepare(),
-            spanner: Some(engine.api.spanner_service()),
+            api: Some(engine.api.clone()),
             shedder: shedder.clone(),
             credentials: self.shared.config.credentials.clone(),
         };
@@ -213,7 +214,7 @@ impl Pod {
     async fn open(&self) -> Result<Arc<Engine>, Error> {
         let Self { shared, env, disk, claims, peers, .. } = self;
         let (config, contact) = (&shared.config, &shared.contact);
-        let place = Joiner { env, config, disk: &**disk, peers, claims, contact }
+        let place = Joiner { env, config, disk: &**disk, peers, claims, contact, since: env.now() }
             .join(&shared.readiness)
             .await?;
         shared.formats.check(&shared.readiness).await?;
@@ -229,7 +230,10 @@ impl Pod {
             grpc: engine.api.grpc_routes().into_axum_router(),
             rest: engine.api.http_router(),
         });
-        Ok(shared.engine.get_or_init(|| Arc::new(engine)).clone())
+        let engine = shared.engine.get_or_init(|| Arc::new(engine)).clone();
+        // It may have been told while it was starting.
+        shared.set_memory(shared.budget.lock().memory_bytes as usize)?;
+        Ok(engine)
     }
 
     /// The Spanner API is here too, for the calls that other pods forward.

@@ -12,14 +12,23 @@ const STEP_BYTES: usize = 16 << 10;
 /// How much memory the sorts, joins and aggregates of a pod's statements may keep.
 #[derive(Debug)]
 pub struct MemoryBudget {
-    pod_bytes: usize,
-    statement_bytes: usize,
+    pod_bytes: AtomicUsize,
+    statement_bytes: AtomicUsize,
     used_bytes: AtomicUsize,
 }
 
 impl MemoryBudget {
     pub fn new(pod_bytes: usize, statement_bytes: usize) -> Self {
-        Self { pod_bytes, statement_bytes, used_bytes: AtomicUsize::new(0) }
+        Self {
+            pod_bytes: pod_bytes.into(),
+            statement_bytes: statement_bytes.into(),
+            used_bytes: 0.into(),
+        }
+    }
+
+    pub fn resize(&self, pod_bytes: usize, statement_bytes: usize) {
+        self.pod_bytes.store(pod_bytes, Relaxed);
+        self.statement_bytes.store(statement_bytes, Relaxed);
     }
 
     pub fn used_bytes(&self) -> usize {
@@ -49,13 +58,13 @@ impl<'a> Held<'a> {
         self.charged = self.used;
         let statement = self.statement.fetch_add(more, Relaxed) + more;
         let pod = self.budget.used_bytes.fetch_add(more, Relaxed) + more;
-        if statement > self.budget.statement_bytes {
+        if statement > self.budget.statement_bytes.load(Relaxed) {
             Err(Error::precondition(format!(
                 "The statement needs more than the {} MiB of memory that one statement may use. \
                  Sort, group or join fewer rows, or add an index that gives their order.",
-                self.budget.statement_bytes >> 20
+                self.budget.statement_bytes.load(Relaxed) >> 20
             )))
-        } else if pod > self.budget.pod_bytes {
+        } else if pod > self.budget.pod_bytes.load(Relaxed) {
             Err(Error::new(Code::ResourceExhausted, "Other queries are using this pod's memory"))
         } else {
             Ok(())

@@ -5,15 +5,34 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
+use toji_proto::toji::v1::Vitals;
+use tokio::sync::watch;
 
 const MOST_BYTES: u64 = 256 << 20;
+const LOOK_EVERY: Duration = Duration::from_secs(5);
+
+pub fn keep(folder: PathBuf, vitals: watch::Sender<Vitals>) -> io::Result<()> {
+    fs::create_dir_all(&folder)?;
+    let look = move || {
+        settle(&folder).map(|is_full| vitals.send_modify(|vitals| vitals.disk_is_full = is_full))
+    };
+    look()?;
+    std::thread::spawn(move || {
+        loop {
+            std::thread::sleep(LOOK_EVERY);
+            look()
+                .unwrap_or_else(|error| tracing::warn!(%error, "cannot see how full the disk is"));
+        }
+    });
+    Ok(())
+}
 
 /// Returns whether the disk is so full that the ballast is spent.
-pub fn settle(folder: &Path) -> io::Result<bool> {
-    fs::create_dir_all(folder)?;
+fn settle(folder: &Path) -> io::Result<bool> {
     let (path, space) = (folder.join("ballast"), statvfs(folder)?);
     let size = (space.f_blocks * space.f_frsize / 8).min(MOST_BYTES);
     let free = space.f_bavail * space.f_frsize;

@@ -1,6 +1,7 @@
 //! The commands that run a pod: `start` on a laptop, and `serve` among others.
 
 mod ballast;
+mod erase;
 mod meter;
 mod security;
 mod serve;
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+pub use erase::Erase;
 use security::ApiFiles;
 pub use security::PeerFiles;
 pub use serve::Serve;

@@ -1,7 +1,12 @@
+use std::time::Duration;
+
 use anyhow::{Context, Result};
-use toji_server::{Config, Membership};
+use toji_server::{Config, Membership, Pod};
+use tokio::time::{sleep, timeout};
 
 use super::{Options, PeerFiles, ballast, log_at, stop_signal};
+
+const CHECKPOINT_LIMIT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Serve {
@@ -39,16 +44,28 @@ impl Serve {
         let membership = Some(Membership { node, peer_listen, advertise, peers, seeds });
         let mut config = Config { membership, ..options.config() };
         config.newest_format = self.newest_format.unwrap_or(config.newest_format);
-        let disk_is_full = ballast::settle(&options.data_dir)
-            .with_context(|| format!("the data folder {:?} cannot be used", options.data_dir))?;
-        config.vitals.send_modify(|vitals| vitals.disk_is_full = disk_is_full);
         let runtime = options.runtime()?;
         let result = runtime.block_on(async {
             let stop = stop_signal()?;
+            ballast::keep(options.data_dir.clone(), config.vitals.clone()).with_context(|| {
+                format!("the data folder {:?} cannot be used", options.data_dir)
+            })?;
             let pod = options.bind(&store, &files, config).await?;
+            let stop = async {
+                stop.await;
+                timeout(CHECKPOINT_LIMIT, last_checkpoint(&pod)).await.ok();
+            };
             Ok(pod.run(stop).await?)
         });
         runtime.shutdown_background();
         result
+    }
+}
+
+/// When a namespace is deleted, all its pods are told to stop while they write their last checkpoint.
+async fn last_checkpoint(pod: &Pod) {
+    while pod.status().reason == "Checkpointing" {
+        // Long enough, too, for the operator to hear that it is done.
+        sleep(Duration::from_secs(3)).await;
     }
 }
