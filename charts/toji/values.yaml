@@ -7,6 +7,9 @@ image:
 # For the operator's pods. An Instance names its own, in spec.podTemplate.
 imagePullSecrets: []
 
+# The namespaces whose Instances the operator runs, and the only ones where it has rights. Empty: all.
+watchNamespaces: []
+
 # One replica leads, and the others wait for its lease.
 replicas: 2
 resources:

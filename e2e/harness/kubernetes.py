@@ -1,5 +1,6 @@
 """The cluster that KUBECONFIG names, through kubectl, in one namespace."""
 
+import base64
 import json
 import os
 import re
@@ -16,6 +17,7 @@ from .process import E2E, Process, output, until
 NAMESPACE = "toji-e2e"
 CHART = E2E.parent / "charts/toji"
 EXAMPLE = E2E / "examples/game/instance.yaml"
+OPERATOR = "--selector=app.kubernetes.io/name=toji-operator"
 KUBECTL = ["kubectl", f"--namespace={NAMESPACE}"]
 
 
@@ -25,6 +27,14 @@ def kubectl(*arguments: str, stdin: Any = None) -> str:
 
 def helm(*arguments: str | Path) -> None:
     output(["helm", f"--namespace={NAMESPACE}", *arguments])
+
+
+def install_chart() -> None:
+    values = [f"--values={CHART}/values-demo.yaml"]
+    if image := os.environ.get("TOJI_IMAGE"):
+        repository, _, tag = image.rpartition(":")
+        values.append(f"--set-string=image.repository={repository},image.tag={tag}")
+    helm("install", "toji", CHART, *values, "--wait", "--timeout=5m")
 
 
 def get(*arguments: str) -> Any:
@@ -44,15 +54,25 @@ def forwarded(target: str, port: int) -> Iterator[str]:
 class Resource:
     kind: str
     name: str
+    namespace: str = NAMESPACE
+
+    def kubectl(self, *arguments: str, stdin: Any = None) -> str:
+        return kubectl(f"--namespace={self.namespace}", *arguments, stdin=stdin)
 
     def get(self) -> Any:
-        return get(self.kind, self.name)
+        return get(self.kind, self.name, f"--namespace={self.namespace}")
+
+    def apply(self, **fields: Any) -> None:
+        kind = {"apiVersion": "toji.dev/v1alpha1", "kind": self.kind.capitalize()}
+        manifest = kind | {"metadata": {"name": self.name}, "spec": fields}
+        self.kubectl("apply", "-f", "-", stdin=manifest)
 
     def edit(self, **fields: Any) -> None:
-        kubectl("patch", self.kind, self.name, "--type=merge", "-p", json.dumps({"spec": fields}))
+        patch = json.dumps({"spec": fields})
+        self.kubectl("patch", self.kind, self.name, "--type=merge", "-p", patch)
 
     def delete(self) -> None:
-        kubectl("delete", self.kind, self.name, "--cascade=foreground", "--timeout=2m")
+        self.kubectl("delete", self.kind, self.name, "--cascade=foreground", "--timeout=3m")
 
     def condition(self, kind: str = "Ready") -> Any:
         """None until the operator has seen the newest spec."""
@@ -76,20 +96,29 @@ class Resource:
 
 
 class Instance(Resource):
-    def __init__(self, name: str) -> None:
-        super().__init__("instance", name)
+    def __init__(self, name: str, namespace: str = NAMESPACE, prefix: str = "") -> None:
+        super().__init__("instance", name, namespace)
         self.selector = f"--selector=toji.dev/instance={name}"
+        self.prefix = prefix or name
 
     def apply(self, **fields: Any) -> None:
         """Applies the example under this name, with some of its fields replaced."""
-        manifest = json.loads(kubectl("create", "-f", str(EXAMPLE), "--dry-run=client", "-ojson"))
-        manifest["metadata"]["name"] = self.name
-        storage = manifest["spec"]["storage"] | {"url": f"s3://toji/{self.name}"}
-        manifest["spec"] |= fields | {"storage": storage | fields.get("storage", {})}
-        kubectl("apply", "-f", "-", stdin=manifest)
+        example = json.loads(kubectl("create", "-f", str(EXAMPLE), "--dry-run=client", "-ojson"))
+        place = {"url": f"s3://toji/{self.prefix}", "endpoint": f"http://s3.{NAMESPACE}:9000"}
+        storage = example["spec"]["storage"] | place | fields.get("storage", {})
+        super().apply(**example["spec"] | fields | {"storage": storage})
 
     def objects(self, kind: str = "pods") -> dict[str, Any]:
-        return {each["metadata"]["name"]: each for each in get(kind, self.selector)}
+        found = get(kind, self.selector, f"--namespace={self.namespace}")
+        return {each["metadata"]["name"]: each for each in found}
+
+    def secret(self, stack: ExitStack, name: str = "") -> Path:
+        """A folder with the files of a Secret, by default the administrator's."""
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        secret = get("secret", name or f"{self.name}-client", f"--namespace={self.namespace}")
+        for file, contents in secret["data"].items():
+            (folder / file).write_bytes(base64.b64decode(contents))
+        return folder
 
     def uids(self, kind: str = "pods") -> dict[str, str]:
         return {name: each["metadata"]["uid"] for name, each in self.objects(kind).items()}
@@ -99,24 +128,31 @@ class Instance(Resource):
         kubectl("wait", f"pod/{pod}", "--for=condition=Ready", "--timeout=3m")
         self.wait()
 
+    def report(self, pod: str) -> Any:
+        return json.loads(self.kubectl("exec", pod, "--", "toji", "status", "--json"))
+
     def reports(self) -> dict[str, Any]:
-        status = ["--", "toji", "status", "--json"]
-        return {pod: json.loads(kubectl("exec", pod, *status)) for pod in self.objects()}
+        return {pod: self.report(pod) for pod in self.objects()}
 
     def address(self, stack: ExitStack, pod: str) -> str:
         """The Service where its address can be reached from here, and otherwise this pod."""
         if os.environ.get("TOJI_SERVICES_ARE_ROUTABLE"):
-            return f"{get('service', self.name)['spec']['clusterIP']}:9010"
+            return f"{self.name}.{self.namespace}.svc:9010"
         return stack.enter_context(forwarded(f"pod/{pod}", 9010))
 
     @contextmanager
-    def under_load(self) -> Iterator[None]:
+    def under_load(self, concurrency: int = 2) -> Iterator[None]:
         """Plays through the Service from inside the cluster, with no error and nothing lost."""
-        operator = get("pods", "--selector=app.kubernetes.io/name=toji-operator")[0]["spec"]
+        operator = get("pods", OPERATOR)[0]["spec"]
         client = {key: operator["containers"][0][key] for key in ("image", "securityContext")}
-        workload = ["workload", "game", f"--endpoint={self.name}:9010", "--concurrency=2"]
-        client |= {"name": "load", "args": [*workload, "--seconds=600", "--json"]}
+        target = [f"--endpoint={self.name}:9010", "--ca=/toji/ca.crt", "--token-file=/toji/token"]
+        load = [f"--concurrency={concurrency}", "--seconds=900", "--json"]
+        client |= {"name": "load", "args": ["workload", "game", *target, *load]}
+        client["volumeMounts"] = [{"name": "client", "mountPath": "/toji"}]
         spec = {"containers": [client], "securityContext": operator["securityContext"]}
+        spec["volumes"] = [{"name": "client", "secret": {"secretName": f"{self.name}-client"}}]
+        # Tests take the first zone's machines away.
+        spec["nodeName"] = self.objects()[f"{self.name}-1-c"]["spec"]["nodeName"]
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "load"}}
         kubectl("create", "-f", "-", stdin=pod | {"spec": spec | {"restartPolicy": "Never"}})
 
@@ -142,5 +178,6 @@ class Instance(Resource):
                 report = "".join(lines)
             if "hand-overs applied once" not in report:
                 raise RuntimeError(report)
+            print(report.splitlines()[-1])
         finally:
             kubectl("delete", "pod/load", "--ignore-not-found")

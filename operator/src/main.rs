@@ -2,9 +2,10 @@ use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::Parser;
+use futures::future::join_all;
 use kube::Client;
 use kube_lease_manager::LeaseManagerBuilder;
-use toji_operator::{database, definitions, instance};
+use toji_operator::{database, definitions, instance, passes::Scope, security::credential};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -12,8 +13,14 @@ use tracing_subscriber::EnvFilter;
 #[derive(Parser)]
 #[command(name = "toji-operator", version)]
 enum Command {
-    /// Reconcile the resources of every namespace, while this replica holds the lease.
-    Run(instance::Defaults),
+    /// Reconcile the resources, while this replica holds the lease.
+    Run {
+        #[command(flatten)]
+        defaults: instance::Defaults,
+        /// Only in this namespace. It can be repeated [default: all].
+        #[arg(long = "namespace", value_name = "NAME")]
+        namespaces: Vec<String>,
+    },
     /// Print the custom resource definitions.
     Crds {
         /// Write a file for each into these folders instead.
@@ -24,7 +31,7 @@ enum Command {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     match Command::parse() {
-        Command::Run(defaults) => run(defaults).await,
+        Command::Run { defaults, namespaces } => run(defaults, namespaces).await,
         Command::Crds { folders } => {
             for (name, yaml) in definitions::files()? {
                 if folders.is_empty() {
@@ -39,7 +46,7 @@ async fn main() -> Result<()> {
     }
 }
 
-async fn run(defaults: instance::Defaults) -> Result<()> {
+async fn run(defaults: instance::Defaults, namespaces: Vec<String>) -> Result<()> {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "info".into());
     tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).init();
     let client = Client::try_default().await.context("cannot reach Kubernetes")?;
@@ -50,14 +57,20 @@ async fn run(defaults: instance::Defaults) -> Result<()> {
         .build()
         .await?;
 
+    let mut namespaces: Vec<_> = namespaces.into_iter().map(Some).collect();
+    namespaces.extend(namespaces.is_empty().then_some(None));
+    let control = async |namespace| {
+        let scope = Scope { client: client.clone(), namespace };
+        let instances = instance::control(scope.clone(), defaults.clone());
+        tokio::join!(instances, database::control(scope.clone()), credential::control(scope))
+    };
     let lead = async {
         while !lease.changed().await? {}
         tracing::info!("this replica leads");
         // Waiting for a change is also what renews the lease.
         tokio::select! {
             change = lease.changed() => change.map(drop)?,
-            () = instance::control(client.clone(), defaults) => {}
-            () = database::control(client) => {}
+            _ = join_all(namespaces.into_iter().map(control)) => {}
         }
         bail!("this replica no longer leads")
     };

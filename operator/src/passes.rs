@@ -1,16 +1,33 @@
-//! When a controller looks at a resource again.
+//! Where a controller looks, and when it looks at a resource again.
 
 use std::{fmt::Debug, sync::Arc, time::Duration};
 
 use futures::StreamExt;
+use k8s_openapi::NamespaceResourceScope;
 use kube::{
-    Resource,
+    Api, Client, Resource,
     runtime::{
         Controller,
         controller::{Action, Config, Error},
     },
 };
 use serde::de::DeserializeOwned;
+
+/// One namespace, or all.
+#[derive(Clone)]
+pub struct Scope {
+    pub client: Client,
+    pub namespace: Option<String>,
+}
+
+impl Scope {
+    pub fn api<R: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<R> {
+        match &self.namespace {
+            Some(namespace) => Api::namespaced(self.client.clone(), namespace),
+            None => Api::all(self.client.clone()),
+        }
+    }
+}
 
 /// What the pods say of themselves cannot be watched, so it is polled.
 pub fn again(settled: bool) -> Action {

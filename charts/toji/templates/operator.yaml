@@ -31,6 +31,9 @@ spec:
             - run
             - --image={{ include "toji.image" . }}
             - --image-pull-policy={{ .Values.image.pullPolicy }}
+            {{- range .Values.watchNamespaces }}
+            - --namespace={{ . }}
+            {{- end }}
           env:
             - {name: RUST_LOG, value: {{ quote .Values.logLevel }}}
           resources: {{ toJson .Values.resources }}

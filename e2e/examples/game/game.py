@@ -2,6 +2,7 @@
 
 pip install google-cloud-spanner
 SPANNER_EMULATOR_HOST=127.0.0.1:9010 python3 game.py
+python3 game.py --endpoint localhost:9010 --secret FOLDER    # with TLS
 """
 
 import argparse
@@ -34,12 +35,24 @@ os.environ.update(SPANNER_DISABLE_BUILTIN_METRICS="true", NO_GCE_CHECK="true")
 mock.patch.object(GoogleCloudResourceDetector, "detect", return_value=Resource.get_empty()).start()
 
 
-def open_database(name: str) -> Database:
-    """Connects to SPANNER_EMULATOR_HOST, and makes the instance and database if need be."""
-    if not os.environ.get("SPANNER_EMULATOR_HOST"):
+def secure_client(endpoint: str, secret: Path) -> Client:
+    """`secret` is a folder with the files of a client's Secret."""
+    return Client(
+        client_options={"api_endpoint": endpoint},
+        instance_type="omni",
+        ca_certificate=str(secret / "ca.crt"),
+        client_certificate=str(secret / "tls.crt"),
+        client_key=str(secret / "tls.key"),
+    )
+
+
+def open_database(name: str, client: Client | None = None) -> Database:
+    """Makes the instance and database if need be. By default it calls SPANNER_EMULATOR_HOST."""
+    if not client and not os.environ.get("SPANNER_EMULATOR_HOST"):
         raise SystemExit("Set SPANNER_EMULATOR_HOST to Toji's address, such as 127.0.0.1:9010.")
-    client = Client(project="example")
-    instance = client.instance("arcade", next(iter(client.list_instance_configs())).name)
+    instance_id = "default" if client else "arcade"
+    client = client or Client(project="example")
+    instance = client.instance(instance_id, next(iter(client.list_instance_configs())).name)
     if not instance.exists():
         instance.create().result(timeout=60)
     database: Database = instance.database(name, ddl_statements=SCHEMA)
@@ -191,9 +204,9 @@ def playing(game: Game, threads: int) -> Iterator[Score]:
         raise RuntimeError(f"hand-overs lost: {expected - after}; made up: {after - expected}")
 
 
-def new_game(database: str, players: int = 10) -> Game:
+def new_game(database: str, client: Client | None = None, players: int = 10) -> Game:
     """Opens the game, and signs up the players who are missing."""
-    game = Game(open_database(database))
+    game = Game(open_database(database, client))
     for user in range(1, players + 1):
         if game.name_of(user) is None:
             game.sign_up(user, f"Player {user}")
@@ -206,9 +219,11 @@ def main() -> None:
     parser.add_argument("--database", default="game")
     parser.add_argument("--seconds", type=float, default=5)
     parser.add_argument("--threads", type=int, default=8)
+    parser.add_argument("--secret", type=Path, help="a folder with ca.crt, tls.crt and tls.key")
+    parser.add_argument("--endpoint", default="localhost:9010", help="where to use that")
     flags = parser.parse_args()
 
-    game = new_game(flags.database)
+    game = new_game(flags.database, flags.secret and secure_client(flags.endpoint, flags.secret))
     print(f"{game.name_of(1)} has {game.inventory(1)}, and could cast {game.enchantments(1)}.")
     with playing(game, flags.threads) as score:
         time.sleep(flags.seconds)

@@ -9,8 +9,6 @@ spec:
     url: s3://toji/game
     endpoint: http://s3:9000
     credentialsSecret: s3-keys
-  security:
-    insecure: true
   # Small enough that 3,000 units, which is nine pods, fit in 2 CPUs and 4 GiB with the rest.
   podResourcesPer1000Units: {cpu: 100m, memory: 256Mi}
   volume: {size: 1Gi}

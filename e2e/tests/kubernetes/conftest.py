@@ -1,9 +1,19 @@
-import os
-
 import pytest
 
-from harness.kubernetes import CHART, EXAMPLE, NAMESPACE, Instance, get, helm, kubectl
+import game
+from harness.kubernetes import (
+    EXAMPLE,
+    NAMESPACE,
+    Instance,
+    forwarded,
+    get,
+    helm,
+    install_chart,
+    kubectl,
+)
+from harness.ledger import Ledger
 from harness.process import E2E
+from harness.s3 import Bucket
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -11,21 +21,18 @@ def release():
     """The chart, in a namespace that enforces the restricted Pod Security Standard."""
     if kubectl("get", "crd/instances.toji.dev", "--ignore-not-found"):
         pytest.exit("Toji is installed on this cluster, and these tests would remove it.", 1)
-    values = [f"--values={CHART}/values-demo.yaml"]
-    if image := os.environ.get("TOJI_IMAGE"):
-        repository, _, tag = image.rpartition(":")
-        values.append(f"--set-string=image.repository={repository},image.tag={tag}")
     kubectl("create", "namespace", NAMESPACE)
     try:
         kubectl("label", "namespace", NAMESPACE, "pod-security.kubernetes.io/enforce=restricted")
-        helm("install", "toji", CHART, *values, "--wait", "--timeout=5m")
+        install_chart()
         yield
-        helm("uninstall", "toji")
-        assert len(get("-f", str(E2E.parent / "crds"))) == 2, "the definitions outlive the release"
     finally:
+        # The operator must still be there to let an Instance go.
+        kubectl("delete", "toji", "--all", "--timeout=6m")
         helm("uninstall", "toji", "--ignore-not-found")
         kubectl("delete", "namespace", NAMESPACE, "--timeout=3m")
-        kubectl("delete", "-f", str(E2E.parent / "crds"), "--ignore-not-found")
+    assert len(get("-f", str(E2E.parent / "crds"))) == 3, "the definitions outlive the release"
+    kubectl("delete", "-f", str(E2E.parent / "crds"))
 
 
 @pytest.fixture
@@ -38,19 +45,36 @@ def instance():
 
 
 @pytest.fixture
-def spare():
+def spare(request):
     """A name for a second instance, which is removed with its volumes."""
-    spare = Instance("spare")
+    spare = Instance("spare", prefix=request.node.name)
     yield spare
-    kubectl("delete", "instance/spare", "--ignore-not-found", "--cascade=foreground")
+    kubectl("delete", "instance/spare", "--ignore-not-found", "--timeout=6m")
     kubectl("delete", "pvc", spare.selector)
+
+
+@pytest.fixture
+def play(instance, stack):
+    """Opens the Python game at an address of the example, as its administrator."""
+    secret = instance.secret(stack)
+    return lambda address: game.new_game("arcade", game.secure_client(address, secret))
+
+
+@pytest.fixture
+def ledger(stack):
+    return lambda it: Ledger(f"{it.name}.{it.namespace}.svc", it.secret(stack))
+
+
+@pytest.fixture
+def bucket(stack):
+    return lambda: Bucket(f"http://{stack.enter_context(forwarded('pod/s3-0', 9000))}")
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
     if report.failed and report.when != "teardown":
-        state = kubectl("get", "pods,pvc") + kubectl("describe", "toji")
+        state = kubectl("get", "pods,pvc", "-A", "-owide") + kubectl("describe", "toji", "-A")
         logs = ["--selector=app.kubernetes.io/name in (toji, toji-operator)", "--prefix"]
         report.sections.append(("cluster", state))
         report.sections.append(("logs", kubectl("logs", *logs, "--tail=40", "--ignore-errors")))

@@ -1,9 +1,8 @@
 """The main job: apply an Instance, and play the game on it."""
 
-from harness.kubernetes import forwarded, get, kubectl
+from harness.kubernetes import OPERATOR, forwarded, get, kubectl
 from harness.play import under_play
 from harness.process import until
-from harness.s3 import Bucket
 
 ZONE = "topology.kubernetes.io/zone"
 
@@ -23,9 +22,9 @@ def test_the_example_is_three_pods_one_in_each_zone(instance):
     assert kubectl("get", "instance/game", "--no-headers").split()[1:4] == ["1000", "1", "3/3"]
 
 
-def test_the_game_runs_through_the_service_and_on_each_pod(instance, stack, connect):
+def test_the_game_runs_through_the_service_and_on_each_pod(instance, stack, play):
     addresses = [stack.enter_context(forwarded(f"pod/{pod}", 9010)) for pod in instance.objects()]
-    games = [connect(address) for address in [instance.address(stack, "game-1-a"), *addresses]]
+    games = [play(address) for address in [instance.address(stack, "game-1-a"), *addresses]]
     for receiver, game in enumerate(games, start=1):
         with under_play(game):
             pass
@@ -33,7 +32,7 @@ def test_the_game_runs_through_the_service_and_on_each_pod(instance, stack, conn
         assert [other.owners_of("sword-1") for other in games] == [[receiver]] * len(games)
 
 
-def test_table_files_appear_in_the_bucket_and_the_logs_are_cut_behind_them(instance):
+def test_table_files_appear_in_the_bucket_and_the_logs_are_cut_behind_them(instance, bucket):
     logged = max(report["applied_log_index"] for report in instance.reports().values())
     load = ["toji", "workload", "kv", "--endpoint=game:9010", "--rows=20000", "--seconds=1"]
     kubectl("exec", "game-1-a", "--", *load)
@@ -41,15 +40,14 @@ def test_table_files_appear_in_the_bucket_and_the_logs_are_cut_behind_them(insta
         lambda: all(report["first_log_index"] > logged for report in instance.reports().values()),
         "the logs to be cut",
     )
-    with forwarded("pod/s3-0", 9000) as address:
-        assert sum(Bucket(f"http://{address}").sizes("game/tables/")) > 1 << 20
+    assert sum(bucket().sizes("game/tables/")) > 1 << 20
 
 
-def test_deleting_the_leader_under_load_loses_nothing(instance, stack, connect):
+def test_deleting_the_leader_under_load_loses_nothing(instance, stack, play):
     reports, uids = instance.reports(), instance.uids()
     follower, _, leader = sorted(reports, key=lambda pod: reports[pod]["leader"])
     assert reports[leader]["leader"]
-    with instance.under_load(), under_play(connect(instance.address(stack, follower)), threads=2):
+    with instance.under_load(), under_play(play(instance.address(stack, follower)), threads=2):
         kubectl("delete", "pod", leader)
         instance.wait_for_replacement(leader, uids[leader])
     assert instance.reports()[follower]["term"] > reports[leader]["term"]
@@ -71,7 +69,7 @@ def test_scaling_out_and_in_under_load_loses_nothing(instance):
 
         # The next operator must finish what this one began.
         kubectl("scale", "instance/game", "--replicas=1000")
-        kubectl("delete", "pods", "--selector=app.kubernetes.io/name=toji-operator")
+        kubectl("delete", "pods", OPERATOR)
         instance.wait()
     assert instance.uids() == first_pods
     assert instance.objects("pvc").keys() == first_pods.keys()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from game import Client
+from game import secure_client
 from harness.kubernetes import Resource, forwarded, kubectl
 from harness.process import until
 
@@ -12,14 +12,10 @@ def test_a_bad_size_or_another_bucket_is_refused_at_apply(instance):
         instance.edit(processingUnits=1500)
     with pytest.raises(RuntimeError, match="cannot change"):
         instance.edit(storage={"url": "s3://other/game"})
-
-
-def test_what_is_not_built_is_named_and_gets_no_pods(spare):
-    spare.apply(security={})
-    assert "TLS" in spare.wait("Unimplemented")
-    spare.apply(autoscaling={"maxProcessingUnits": 8000})
-    assert "autoscaling" in spare.wait("Unimplemented")
-    assert spare.objects("pods,pvc") == {}
+    with pytest.raises(RuntimeError, match="the nearest valid sizes are 200 and 300"):
+        instance.edit(autoscaling={"maxProcessingUnits": 250})
+    with pytest.raises(RuntimeError, match="processingUnits is the floor"):
+        instance.edit(autoscaling={"maxProcessingUnits": 500})
 
 
 def test_each_mistake_is_named_and_correcting_the_spec_repairs_it(instance, spare):
@@ -38,24 +34,15 @@ def test_each_mistake_is_named_and_correcting_the_spec_repairs_it(instance, spar
     assert instance.condition()["status"] == "True"
 
 
-def test_a_database_applies_each_statement_once(instance, stack, monkeypatch):
-    monkeypatch.setenv("SPANNER_EMULATOR_HOST", stack.enter_context(forwarded("svc/game", 9010)))
-    stored = Client(project="default").instance("default").database("shop")
+def test_a_database_applies_each_statement_once(instance, stack):
+    client = secure_client(stack.enter_context(forwarded("svc/game", 9010)), instance.secret(stack))
+    stored = client.instance("default").database("shop")
     ddl = [
         "CREATE TABLE Orders (Id INT64) PRIMARY KEY(Id)",
         "ALTER TABLE Orders ADD COLUMN Total INT64",
     ]
     shop = Resource("database", "shop")
-
-    def apply():
-        manifest = {
-            "apiVersion": "toji.dev/v1alpha1",
-            "kind": "Database",
-            "metadata": {"name": "shop"},
-        }
-        kubectl("apply", "-f", "-", stdin=manifest | {"spec": {"instance": "game", "ddl": ddl}})
-
-    apply()
+    shop.apply(instance="game", ddl=ddl)
     shop.wait()
     shop.edit(ddl=[*ddl, "CREATE INDEX ByTotal ON Orders(Sum)"])
     refusal = until(shop.condition, "the statement to be tried")
@@ -67,7 +54,7 @@ def test_a_database_applies_each_statement_once(instance, stack, monkeypatch):
     # The database outlives the resource, and remembers what was applied.
     shop.delete()
     ddl.append("CREATE INDEX ByTotal ON Orders(Total)")
-    apply()
+    shop.apply(instance="game", ddl=ddl)
     shop.wait()
     stored.reload()
     assert "Total" in stored.ddl_statements[0]

@@ -1,4 +1,4 @@
-//! One database, through the public admin API.
+//! One database, through the admin API, which the internal port serves too.
 
 use std::time::Duration;
 
@@ -13,7 +13,10 @@ use toji_proto::google::{
 use tonic::{Code, Status, transport::Channel};
 
 use super::Statement;
-use crate::{conditions::Cause, pod_channel};
+use crate::{
+    conditions::Cause,
+    pod_channel::{self, PeerIdentity},
+};
 
 const PARENT: &str = "projects/default/instances/default";
 
@@ -25,8 +28,8 @@ pub struct Admin {
 }
 
 impl Admin {
-    pub fn new(pod: &Pod, id: String) -> Option<Self> {
-        let channel = pod_channel::open(pod, pod_channel::API_PORT, Duration::from_secs(10))?;
+    pub fn new(pod: &Pod, identity: Option<&PeerIdentity>, id: String) -> Option<Self> {
+        let channel = pod_channel::open(pod, identity, Duration::from_secs(10))?;
         Some(Self {
             databases: DatabaseAdminClient::new(channel.clone()),
             operations: OperationsClient::new(channel),

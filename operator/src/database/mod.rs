@@ -9,27 +9,27 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{ListParams, Patch},
+    api::ListParams,
     runtime::{Controller, controller::Action},
 };
-use serde_json::json;
 
 use crate::{
     conditions::{self, Cause, Conditions},
-    instance::{INSTANCE_LABEL, Instance, SeenPod},
-    passes,
+    finalizer,
+    instance::{DeletionPolicy, INSTANCE_LABEL, Instance, SeenPod},
+    passes::{self, Scope},
+    security,
 };
 use admin::Admin;
 pub use history::{Statement, pending};
-use resource::DeletionPolicy;
 pub use resource::{Database, DatabaseStatus};
 
 const FINALIZER: &str = "toji.dev/drop-database";
 
 /// Reconciles every database, until it is dropped.
-pub async fn control(client: Client) {
-    let controller = Controller::new(Api::<Database>::all(client.clone()), Default::default());
-    passes::run(controller, reconcile, client).await;
+pub async fn control(scope: Scope) {
+    let controller = Controller::new(scope.api::<Database>(), Default::default());
+    passes::run(controller, reconcile, scope.client).await;
 }
 
 async fn reconcile(cached: Arc<Database>, client: Arc<Client>) -> kube::Result<Action> {
@@ -41,7 +41,8 @@ async fn reconcile(cached: Arc<Database>, client: Arc<Client>) -> kube::Result<A
     let deleted = database.meta().deletion_timestamp.is_some();
     let drops = database.spec.deletion_policy == DeletionPolicy::Delete;
     let instances = Api::<Instance>::namespaced((*client).clone(), &namespace);
-    let has_instance = instances.get_metadata_opt(&database.spec.instance).await?.is_some();
+    let instance = instances.get_opt(&database.spec.instance).await?;
+    let has_instance = instance.is_some();
     // With its instance gone nothing can drop the database, and waiting would block a namespace's
     // deletion for good.
     if deleted && !(drops && has_instance) {
@@ -52,7 +53,7 @@ async fn reconcile(cached: Arc<Database>, client: Arc<Client>) -> kube::Result<A
     }
 
     let mut status = database.status.clone().unwrap_or_default();
-    let verdict = match connect(&client, &database).await? {
+    let verdict = match connect(&client, &database, instance).await? {
         None => {
             let lack = if has_instance { "has no ready pod" } else { "does not exist" };
             let message = format!("the Instance {} {lack}", database.spec.instance);
@@ -72,26 +73,23 @@ async fn reconcile(cached: Arc<Database>, client: Arc<Client>) -> kube::Result<A
     Ok(passes::again(settled))
 }
 
-/// Adds or removes the finalizer.
 async fn hold(api: &Api<Database>, database: &Database, held: bool) -> kube::Result<()> {
-    let mut finalizers = database.finalizers().to_vec();
-    finalizers.retain(|other| other != FINALIZER);
-    finalizers.extend(held.then(|| FINALIZER.to_owned()));
-    if finalizers.len() != database.finalizers().len() {
-        let version = database.resource_version();
-        let patch = json!({"metadata": {"finalizers": finalizers, "resourceVersion": version}});
-        api.patch(&database.name_any(), &Default::default(), &Patch::Merge(patch)).await?;
-    }
-    Ok(())
+    finalizer::set(api, database, FINALIZER, held).await.map(drop)
 }
 
-async fn connect(client: &Client, database: &Database) -> kube::Result<Option<Admin>> {
+async fn connect(
+    client: &Client,
+    database: &Database,
+    instance: Option<Instance>,
+) -> kube::Result<Option<Admin>> {
+    let Some(instance) = instance else { return Ok(None) };
+    let identity = security::peer_identity(client, &instance).await?;
     let pods = Api::<Pod>::namespaced(client.clone(), &database.namespace().unwrap_or_default());
     let selector = format!("{INSTANCE_LABEL}={}", database.spec.instance);
     let pods = pods.list(&ListParams::default().labels(&selector)).await?;
     let ready = pods.iter().find(|pod| SeenPod::new(pod, None).takes_calls());
     let id = database.spec.name.clone().unwrap_or_else(|| database.name_any());
-    Ok(ready.and_then(|pod| Admin::new(pod, id)))
+    Ok(ready.and_then(|pod| Admin::new(pod, identity.as_ref(), id)))
 }
 
 async fn advance(

@@ -5,6 +5,8 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::instance::DeletionPolicy;
+
 /// Where a database is, and its schema.
 #[derive(CustomResource, KubeSchema, Clone, Debug, Deserialize, Serialize)]
 #[kube(
@@ -40,13 +42,6 @@ pub struct DatabaseSpec {
     /// Whether deleting this resource keeps the database (Retain) or drops it (Delete).
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
-}
-
-#[derive(JsonSchema, Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
-pub enum DeletionPolicy {
-    #[default]
-    Retain,
-    Delete,
 }
 
 /// What the operator last saw.

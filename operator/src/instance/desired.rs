@@ -1,13 +1,22 @@
 //! The spec, checked and resolved into what each pod should be.
 
-use k8s_openapi::{api::core::v1::PodTemplateSpec, apimachinery::pkg::api::resource::Quantity};
+use k8s_openapi::{
+    DeepMerge,
+    api::core::v1::{PodTemplateSpec, ResourceRequirements},
+    apimachinery::pkg::api::resource::Quantity,
+    jiff::Timestamp,
+};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::{Defaults, Instance, Observed, member::Slot, quantity};
-use crate::conditions::Cause;
+use super::{
+    Defaults, Instance, Observed, Size, manifests::typed, member::Slot, pod::server, quantity,
+};
+use crate::{
+    autoscaler::{Choice, Decision, Policy, Reading, UNITS_PER_NODE},
+    conditions::Cause,
+};
 
-const UNITS_PER_NODE: u32 = 1000;
 const SMALLEST_POD_MIB: u64 = 64;
 
 pub struct Desired<'a> {
@@ -17,14 +26,20 @@ pub struct Desired<'a> {
     pub nodes: u32,
     pub image: String,
     pub pull_policy: String,
-    pub cpu_millis: u64,
-    pub memory_mib: u64,
+    /// Present if the instance is autoscaled.
+    pub policy: Option<Policy>,
+    /// The server's, with the template's merged in.
+    pub resources: ResourceRequirements,
+    pub size: Size,
+    /// That of a pod at 1,000 units.
+    pub full_size: Size,
     pub volume_bytes: u64,
+    pub smallest_volume_bytes: u64,
     /// Empty if the cluster has none.
     pub zones: Vec<String>,
     pub template: PodTemplateSpec,
     /// Changes when the pods must restart. It covers what the user asked for, and not the pod made
-    /// from that, so that a new operator restarts nothing.
+    /// from that, so that a new operator restarts nothing. The size changes in place.
     pub revision: String,
 }
 
@@ -37,28 +52,34 @@ impl<'a> Desired<'a> {
     ) -> Result<Self, Cause> {
         check_can_run(instance, observed)?;
         let spec = &instance.spec;
-        let processing_units = spec.processing_units.unsigned_abs();
+        let status = instance.status.clone().unwrap_or_default();
+        let floor = spec.processing_units.unsigned_abs();
+        let policy = spec.autoscaling.as_ref().map(|spec| Policy::new(spec, floor, observed.now));
+        let policy = policy.transpose().map_err(|why| invalid(format!("autoscaling.{why}")))?;
+        let chosen = status.autoscaling.map_or(status.processing_units, |it| it.processing_units);
+        let processing_units = policy.as_ref().map_or(floor, |it| it.bound(chosen.unsigned_abs()));
         let nodes = processing_units.div_ceil(UNITS_PER_NODE);
         // Pods keep their full size until the other nodes have gone.
         let units = if observed.highest_node() > 1 { UNITS_PER_NODE } else { processing_units };
-        let share = f64::from(units.min(UNITS_PER_NODE)) / f64::from(UNITS_PER_NODE);
-        let resources = &spec.pod_resources_per_1000_units;
-        let cpu = amount("podResourcesPer1000Units.cpu", &resources.cpu)?;
-        let memory = amount("podResourcesPer1000Units.memory", &resources.memory)?;
-        let cpu_millis = (cpu * share * 1000.0).round().max(1.0) as u64;
-        let memory_mib = (memory * share / f64::from(1 << 20)).round() as u64;
-        if memory_mib < SMALLEST_POD_MIB {
-            return Err(invalid(format!(
-                "podResourcesPer1000Units.memory leaves a pod {memory_mib}Mi, \
-                 and it needs {SMALLEST_POD_MIB}Mi"
-            )));
-        }
+        let template = template(json!(spec.pod_template))?;
+        resources(instance, &template, floor)?;
+        let full_size = Size::of(Some(&resources(instance, &template, UNITS_PER_NODE)?));
+        let resources = resources(instance, &template, units)?;
+        let volume_bytes = amount("volume.size", &spec.volume.size)?.ceil() as u64;
+        let volumes = observed.volumes.values().map(|volume| volume.bytes);
 
-        let pinned = instance.status.as_ref().and_then(|status| status.image.as_ref());
-        let image = spec.image.as_ref().or(pinned).unwrap_or(&defaults.image).clone();
+        let image =
+            spec.image.as_ref().or(status.image.as_ref()).unwrap_or(&defaults.image).clone();
         let storage = &spec.storage;
         let store = [&storage.endpoint, &storage.region, &storage.credentials_secret];
-        let mut inputs = json!([image, cpu_millis, memory_mib, store, spec.pod_template]);
+        let mut inputs = json!([
+            image,
+            full_size,
+            store,
+            spec.pod_template,
+            spec.security.insecure,
+            spec.recover_to
+        ]);
         inputs.sort_all_objects();
         Ok(Self {
             instance,
@@ -67,13 +88,27 @@ impl<'a> Desired<'a> {
             nodes,
             image,
             pull_policy: defaults.image_pull_policy.clone(),
-            cpu_millis,
-            memory_mib,
-            volume_bytes: amount("volume.size", &spec.volume.size)?.ceil() as u64,
+            policy,
+            size: Size::of(Some(&resources)),
+            resources,
+            full_size,
+            volume_bytes,
+            smallest_volume_bytes: volumes.fold(volume_bytes, u64::min),
             zones: zones(spec.zones.as_deref(), observed)?,
-            template: template(json!(spec.pod_template))?,
+            template,
             revision: format!("{:016x}", xxhash_rust::xxh3::xxh3_64(inputs.to_string().as_bytes())),
         })
+    }
+
+    /// The autoscaler's next choice, if there is an autoscaler.
+    pub fn decide(&self, reading: Option<&Reading>, now: Timestamp) -> Option<Decision> {
+        let first = Choice { processing_units: self.processing_units as i32, ..Default::default() };
+        let last = self.instance.status.as_ref().and_then(|status| status.autoscaling.as_ref());
+        Some(self.policy.as_ref()?.decide(last.unwrap_or(&first), reading, now))
+    }
+
+    pub fn is_secure(&self) -> bool {
+        !self.instance.spec.security.insecure
     }
 
     pub fn zone(&self, slot: Slot) -> Option<&str> {
@@ -87,14 +122,8 @@ fn invalid(message: String) -> Cause {
 
 fn check_can_run(instance: &Instance, observed: &Observed) -> Result<(), Cause> {
     let spec = &instance.spec;
-    if !spec.security.insecure {
-        let message = "TLS and client identity are not built yet; \
-                       set spec.security.insecure to true to run without them";
-        return Err(Cause::new("Unimplemented", message));
-    }
-    if spec.autoscaling.is_some() {
-        let message = "autoscaling is not built yet; remove spec.autoscaling";
-        return Err(Cause::new("Unimplemented", message));
+    if let (Some(problem), None) = (&observed.security_problem, observed.security_digest) {
+        return Err(problem.clone());
     }
     if let Some(service) = &observed.foreign_service {
         let message = format!("the Service {service} belongs to something else");
@@ -110,6 +139,35 @@ fn check_can_run(instance: &Instance, observed: &Observed) -> Result<(), Cause> 
             Err(Cause::new("VolumesOfAnotherBucket", message))
         }
         None => Ok(()),
+    }
+}
+
+fn resources(
+    instance: &Instance,
+    template: &PodTemplateSpec,
+    units: u32,
+) -> Result<ResourceRequirements, Cause> {
+    let share = f64::from(units.min(UNITS_PER_NODE)) / f64::from(UNITS_PER_NODE);
+    let full = &instance.spec.pod_resources_per_1000_units;
+    let cpu = amount("podResourcesPer1000Units.cpu", &full.cpu)?;
+    let memory = amount("podResourcesPer1000Units.memory", &full.memory)?;
+    let size = json!({
+        "cpu": format!("{}m", (cpu * share * 1000.0).round().max(1.0)),
+        "memory": format!("{}Mi", (memory * share / f64::from(1 << 20)).round()),
+    });
+    let mut resources: ResourceRequirements = typed(json!({"requests": size, "limits": size}));
+    let given = server(template.spec.as_ref()).and_then(|server| server.resources.clone());
+    resources.merge_from(given.unwrap_or_default());
+    let Size { cpu_millis, memory_bytes } = Size::of(Some(&resources));
+    if memory_bytes >> 20 < SMALLEST_POD_MIB {
+        return Err(invalid(format!(
+            "podResourcesPer1000Units.memory leaves a pod {}Mi, and it needs {SMALLEST_POD_MIB}Mi",
+            memory_bytes >> 20
+        )));
+    }
+    match cpu_millis {
+        0 => Err(invalid("podTemplate: the server must request some CPU".into())),
+        _ => Ok(resources),
     }
 }
 

@@ -4,6 +4,8 @@ use std::fmt;
 
 use kube::{Resource, ResourceExt};
 
+use super::Instance;
+
 pub const INSTANCE_LABEL: &str = "toji.dev/instance";
 pub const NODE_LABEL: &str = "toji.dev/node";
 pub const ZONE_LABEL: &str = "toji.dev/zone";
@@ -64,4 +66,22 @@ impl fmt::Display for Member {
 /// The headless Service that gives each pod a lasting name.
 pub fn peer_service(instance: &str) -> String {
     format!("{instance}-peers")
+}
+
+/// What ends each pod's address. It is also the name in their certificate.
+pub fn peer_domain(instance: &Instance) -> String {
+    format!(
+        "{}.{}.svc",
+        peer_service(&instance.name_any()),
+        instance.namespace().unwrap_or_default()
+    )
+}
+
+/// A node's disruption budget.
+pub fn budget_name(instance: &str, node: u32) -> String {
+    format!("{instance}-{node}")
+}
+
+pub fn eraser_name(instance: &str) -> String {
+    format!("{instance}-erase")
 }

@@ -3,25 +3,35 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::{
-    api::core::v1::{PersistentVolumeClaim, Pod},
-    jiff::Timestamp,
+    api::core::v1::PersistentVolumeClaim,
+    jiff::{SignedDuration, Timestamp},
 };
 use kube::ResourceExt;
 use toji_proto::toji::v1::PodStatus;
 
-use super::{Member, manifests, quantity};
-use crate::conditions::Cause;
+use super::{FINALIZER, Member, SeenPod, manifests, quantity};
+use crate::{conditions::Cause, finalizer};
 
 #[derive(Clone, Default)]
 pub struct Observed {
     pub now: Timestamp,
     pub pods: BTreeMap<Member, SeenPod>,
     pub volumes: BTreeMap<Member, SeenVolume>,
+    /// The pod that empties the bucket.
+    pub eraser: Option<SeenPod>,
     /// The zones of the Kubernetes nodes. Looked up only while there are no volumes.
     pub zones: BTreeSet<String>,
     /// A Service that has one of the instance's names, and is not the instance's.
     pub foreign_service: Option<String>,
+    pub namespace_is_ending: bool,
     pub roster: Roster,
+    /// The last checkpoint, while a pod of node 1 says that the instance has stopped on it. Nothing
+    /// can resume without that pod, so no volume holds anything that the bucket lacks.
+    pub stopped_at: Option<String>,
+    pub stop_failure: Option<String>,
+    /// What a pod reports once it has the newest certificates and credentials.
+    pub security_digest: Option<u64>,
+    pub security_problem: Option<Cause>,
 }
 
 /// The database's answer to being told its size.
@@ -35,27 +45,21 @@ pub enum Roster {
 }
 
 #[derive(Clone, Default)]
-pub struct SeenPod {
-    pub uid: String,
-    pub revision: String,
-    pub terminating: bool,
-    /// Evicted, say: it will never run again.
-    pub ended: bool,
-    /// Why the server's container is not running, if it is not.
-    pub not_running: Option<Cause>,
-    /// `None` while it passes its readiness probe.
-    pub unready_since: Option<Timestamp>,
-    /// What the server says of itself, if it answers.
-    pub report: Option<PodStatus>,
-}
-
-#[derive(Clone, Default)]
 pub struct SeenVolume {
+    pub uid: String,
     pub resource_version: String,
+    pub finalizers: Vec<String>,
     pub terminating: bool,
+    /// Whether the operator's finalizer keeps it from going.
+    pub held: bool,
     /// It has no disk yet, and so no data.
     pub unbound: bool,
+    /// Its disk is gone.
+    pub lost: bool,
+    pub cannot_expand: bool,
     pub class: Option<String>,
+    /// Whether the spec named that class, rather than the cluster.
+    pub class_was_named: bool,
     pub bytes: u64,
     pub storage_url: String,
     pub zones: Vec<String>,
@@ -79,85 +83,45 @@ impl Observed {
     pub fn is_outside(&self, node: u32) -> bool {
         matches!(&self.roster, Roster::Nodes(nodes) if node > 1 && !nodes.contains(&node))
     }
-}
 
-impl SeenPod {
-    /// Whether the Service sends it connections.
-    pub fn takes_calls(&self) -> bool {
-        !self.terminating && self.unready_since.is_none()
+    pub fn reports(&self) -> impl Iterator<Item = &PodStatus> {
+        self.pods.values().filter_map(|pod| pod.report.as_ref())
     }
 
-    /// The probe lags, so the server must say so too.
-    pub fn is_ready(&self) -> bool {
-        self.takes_calls() && self.report.as_ref().is_some_and(|report| report.ready)
+    pub fn has_loaded_secrets(&self) -> bool {
+        let loaded = |report: &PodStatus| report.vitals.unwrap_or_default().security_digest;
+        self.security_digest.is_none_or(|newest| self.reports().all(|each| loaded(each) == newest))
     }
 
-    pub fn leads(&self) -> bool {
-        self.report.as_ref().is_some_and(|report| report.leader)
+    pub fn has_lasted(&self, since: Option<Timestamp>, duration: SignedDuration) -> bool {
+        since.is_some_and(|since| self.now.duration_since(since) > duration)
     }
-
-    pub fn new(pod: &Pod, report: Option<PodStatus>) -> Self {
-        let status = pod.status.clone().unwrap_or_default();
-        let ready = status.conditions.iter().flatten().find(|each| each.type_ == "Ready");
-        let changed = ready.and_then(|ready| ready.last_transition_time.clone());
-        let since = changed.or(pod.creation_timestamp()).map(|time| time.0).unwrap_or_default();
-        Self {
-            uid: pod.uid().unwrap_or_default(),
-            revision: annotation(pod, manifests::REVISION_ANNOTATION),
-            terminating: pod.metadata.deletion_timestamp.is_some(),
-            ended: matches!(status.phase.as_deref(), Some("Failed" | "Succeeded")),
-            not_running: why_not_running(&status),
-            unready_since: ready.is_none_or(|ready| ready.status != "True").then_some(since),
-            report,
-        }
-    }
-}
-
-fn why_not_running(status: &k8s_openapi::api::core::v1::PodStatus) -> Option<Cause> {
-    let starting = || Cause::new("Starting", "its container has not started");
-    let Some(server) = status.container_statuses.iter().flatten().find(|each| each.name == "toji")
-    else {
-        let mut conditions = status.conditions.iter().flatten();
-        let refusal = conditions.find(|each| each.reason.as_deref() == Some("Unschedulable"));
-        let message = refusal.and_then(|refusal| refusal.message.as_ref());
-        return Some(message.map_or_else(starting, |message| Cause::new("Unschedulable", message)));
-    };
-    let state = server.state.clone().unwrap_or_default();
-    if state.running.is_some() {
-        return None;
-    }
-    if let Some(exit) =
-        state.terminated.or(server.last_state.clone().unwrap_or_default().terminated)
-    {
-        let said = exit.message.as_deref().map(last_words).or(exit.reason).unwrap_or_default();
-        return Some(Cause::new("Crashing", format!("exit code {}: {said}", exit.exit_code)));
-    }
-    let waiting = state.waiting.unwrap_or_default();
-    let message = waiting.message.unwrap_or_default();
-    Some(match waiting.reason {
-        Some(reason) if reason.contains("Image") => Cause::new("ImageUnavailable", message),
-        Some(reason) if !message.is_empty() => Cause::new(reason, message),
-        _ => starting(),
-    })
-}
-
-/// The error that ends a log, on one line.
-fn last_words(log: &str) -> String {
-    let lines: Vec<_> = log.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-    let error = lines.iter().rposition(|line| line.to_lowercase().starts_with("error"));
-    lines[error.unwrap_or(lines.len().saturating_sub(1))..].join(" ")
 }
 
 impl SeenVolume {
+    /// Whether only its pod keeps it from vanishing.
+    pub fn is_discarded(&self) -> bool {
+        self.terminating && !self.held
+    }
+
     pub(super) fn new(claim: &PersistentVolumeClaim) -> Self {
         let spec = claim.spec.clone().unwrap_or_default();
+        let status = claim.status.clone().unwrap_or_default();
         let requests = spec.resources.and_then(|resources| resources.requests).unwrap_or_default();
+        let expansion = status.allocated_resource_statuses.unwrap_or_default();
         let zones = annotation(claim, manifests::ZONES_ANNOTATION);
         Self {
+            uid: claim.uid().unwrap_or_default(),
             resource_version: claim.resource_version().unwrap_or_default(),
+            finalizers: claim.finalizers().into(),
             terminating: claim.metadata.deletion_timestamp.is_some(),
+            held: finalizer::holds(claim, FINALIZER),
             unbound: spec.volume_name.is_none(),
+            lost: status.phase.as_deref() == Some("Lost"),
+            cannot_expand: claim.annotations().contains_key(manifests::CANNOT_EXPAND_ANNOTATION)
+                || expansion.values().any(|state| state.ends_with("Infeasible")),
             class: spec.storage_class_name,
+            class_was_named: !annotation(claim, manifests::CLASS_ANNOTATION).is_empty(),
             bytes: requests.get("storage").and_then(quantity::parse).unwrap_or(0.0).ceil() as u64,
             storage_url: annotation(claim, manifests::STORAGE_URL_ANNOTATION),
             zones: zones.split_terminator(',').map(String::from).collect(),
@@ -165,6 +129,6 @@ impl SeenVolume {
     }
 }
 
-fn annotation(object: &impl ResourceExt, key: &str) -> String {
+pub(super) fn annotation(object: &impl ResourceExt, key: &str) -> String {
     object.annotations().get(key).cloned().unwrap_or_default()
 }

@@ -1,6 +1,9 @@
 //! Kubernetes' quantities as numbers.
 
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::{
+    api::core::v1::ResourceRequirements, apimachinery::pkg::api::resource::Quantity,
+};
+use serde::{Deserialize, Serialize};
 
 const SUFFIXES: [(&str, f64); 11] = [
     ("m", 1e-3),
@@ -23,4 +26,22 @@ pub fn parse(Quantity(text): &Quantity) -> Option<f64> {
         .find_map(|&(suffix, unit)| Some((text.strip_suffix(suffix)?, unit)))
         .unwrap_or((text, 1.0));
     Some(number.parse::<f64>().ok()? * unit).filter(|&amount| amount > 0.0 && amount < 1e18)
+}
+
+/// What a pod's server requests.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Size {
+    pub cpu_millis: u64,
+    pub memory_bytes: u64,
+}
+
+impl Size {
+    pub fn of(resources: Option<&ResourceRequirements>) -> Self {
+        let request = |name: &str| parse(resources?.requests.as_ref()?.get(name)?);
+        Self {
+            cpu_millis: (request("cpu").unwrap_or(0.0) * 1000.0).round() as u64,
+            memory_bytes: request("memory").unwrap_or(0.0).round() as u64,
+        }
+    }
 }

@@ -33,8 +33,6 @@ fn the_cause_is_named_before_its_effects() {
 fn a_spec_that_cannot_run_is_refused_by_name() {
     let template = json!({"spec": {"containers": [{"name": "toji", "resource": {}}]}});
     for (fields, expected) in [
-        (json!({"security": {}}), "Unimplemented: TLS"),
-        (json!({"autoscaling": {"maxProcessingUnits": 8000}}), "Unimplemented: autoscaling"),
         (json!({"podResourcesPer1000Units": {"cpu": "lots"}}), "cpu: `lots` is not a positive"),
         (json!({"podResourcesPer1000Units": {"memory": "4M"}}), "leaves a pod 4Mi"),
         (json!({"volume": {"size": "-1Gi"}}), "volume.size: `-1Gi`"),

@@ -1,10 +1,15 @@
 //! Named scenarios for the operator's decisions. The tests in `e2e/` run it on a real cluster.
 
+mod autoscaling;
 mod conditions;
 mod databases;
 mod definitions;
 mod pods;
 mod repairs;
+mod replay;
 mod resizing;
 mod rollouts;
 mod scenario;
+mod security;
+mod shutdowns;
+mod tuning;

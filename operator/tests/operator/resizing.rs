@@ -53,7 +53,7 @@ fn a_node_that_has_left_loses_its_volumes_and_then_its_pods() {
     scenario.roster([1, 2]);
     assert_eq!(scenario.changes(), volume_deletions(3));
     for place in ["3-a", "3-b", "3-c"] {
-        scenario.volume(place).terminating = true;
+        scenario.discard(place);
     }
     assert_eq!(scenario.changes(), Member::of_node(3).map(|member| DeletePod(member, NodeLeft)));
 }
@@ -76,7 +76,7 @@ fn a_node_wanted_again_after_it_left_starts_on_new_volumes() {
 
     scenario.observed.pods.retain(|member, _| member.node == 1);
     scenario.observed.volumes.retain(|&member, _| member.node == 1 || member == at("2-c"));
-    scenario.volume("2-c").terminating = true;
+    scenario.discard("2-c");
     assert_eq!(scenario.changes(), [], "old and new volumes must not mix");
     scenario.observed.volumes.remove(&at("2-c"));
     assert_eq!(scenario.changes(), creations(2));
@@ -93,11 +93,11 @@ fn an_instance_applied_again_at_a_smaller_size_starts_every_old_node() {
 #[test]
 fn pods_shrink_only_once_the_other_nodes_have_gone() {
     let mut scenario = resized(2000, 100);
-    assert_eq!(scenario.desired().unwrap().memory_mib, 4096);
+    assert_eq!(scenario.desired().unwrap().size.memory_bytes >> 20, 4096);
     scenario.observed.pods.retain(|member, _| member.node == 1);
     scenario.observed.volumes.retain(|member, _| member.node == 1);
     let desired = scenario.desired().unwrap();
-    assert_eq!((desired.cpu_millis, desired.memory_mib), (100, 410));
+    assert_eq!((desired.size.cpu_millis, desired.size.memory_bytes >> 20), (100, 410));
 }
 
 #[test]

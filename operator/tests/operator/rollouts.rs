@@ -77,17 +77,34 @@ fn a_new_operator_restarts_nothing() {
     scenario.defaults.image = "toji:2".into();
     assert_eq!(scenario.changes(), []);
     // Changing how this is computed would restart every instance in the world.
-    assert_eq!(scenario.desired().unwrap().revision, "9f947e5ccbb3dc0b");
+    assert_eq!(scenario.desired().unwrap().revision, "08974bd3c303f37c");
 }
 
 #[test]
 fn whatever_a_pod_is_made_from_rolls_it() {
     for fields in [
-        json!({"processingUnits": 500}),
+        json!({"recoverTo": "2026-01-01T00:00:00Z"}),
         json!({"podResourcesPer1000Units": {"cpu": 2}}),
         json!({"storage": {"url": "s3://bucket/game", "credentialsSecret": "other"}}),
         json!({"podTemplate": {"spec": {"serviceAccountName": "toji"}}}),
     ] {
         assert_eq!(Scenario::serving(1000).edit(fields).changes(), restarts(["1-b"]));
     }
+}
+
+#[test]
+fn turning_tls_off_restarts_every_pod_at_once() {
+    let scenario = Scenario::serving(1000).edit(json!({"security": {"insecure": true}}));
+    assert_eq!(scenario.changes(), restarts(["1-a", "1-b", "1-c"]));
+}
+
+#[test]
+fn a_node_that_has_found_no_room_does_not_hold_up_an_upgrade() {
+    let mut scenario = upgrading(2000);
+    scenario.roster([1]);
+    for place in ["2-a", "2-b", "2-c"] {
+        scenario.restarted(place);
+        scenario.not_running(place, "Unschedulable");
+    }
+    assert_eq!(scenario.changes(), restarts(["1-b"]));
 }

@@ -3,7 +3,7 @@
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use toji_operator::{conditions::Cause, instance::*};
-use toji_proto::toji::v1::PodStatus;
+use toji_proto::toji::v1::{Budget, PodStatus};
 
 pub struct Scenario {
     pub instance: Instance,
@@ -27,7 +27,6 @@ impl Scenario {
             "spec": {
                 "processingUnits": processing_units,
                 "storage": {"url": "s3://bucket/game"},
-                "security": {"insecure": true},
             },
         });
         Self {
@@ -48,6 +47,7 @@ impl Scenario {
         for member in nodes.clone().flat_map(Member::of_node) {
             let desired = scenario.desired().unwrap();
             let volume = SeenVolume {
+                held: true,
                 bytes: desired.volume_bytes,
                 storage_url: scenario.instance.spec.storage.url.clone(),
                 zones: desired.zones,
@@ -82,11 +82,26 @@ impl Scenario {
         self.observed.volumes.get_mut(&at(place)).unwrap()
     }
 
+    pub fn report(&mut self, place: &str) -> &mut PodStatus {
+        self.pod(place).report.as_mut().unwrap()
+    }
+
+    /// The volume has been deleted, and the operator has let go of it.
+    pub fn discard(&mut self, place: &str) {
+        (self.volume(place).terminating, self.volume(place).held) = (true, false);
+    }
+
     /// Puts a ready pod of the present spec in this place.
     pub fn restarted(&mut self, place: &str) -> &mut SeenPod {
-        let revision = self.desired().unwrap().revision;
-        let report = Some(PodStatus { ready: true, ..Default::default() });
-        self.observed.pods.insert(at(place), SeenPod { revision, report, ..Default::default() });
+        let Desired { revision, size, .. } = self.desired().unwrap();
+        let budget = Some(Budget { cpu_millis: size.cpu_millis, memory_bytes: size.memory_bytes });
+        let report =
+            PodStatus { ready: true, budget, format: 1, newest_format: 1, ..Default::default() };
+        let (report, secure) = (Some(report), !self.instance.spec.security.insecure);
+        let pod = SeenPod { revision, report, secure, ..Default::default() };
+        self.observed
+            .pods
+            .insert(at(place), SeenPod { asked: size, specified: size, actual: size, ..pod });
         self.pod(place)
     }
 
@@ -96,7 +111,8 @@ impl Scenario {
         let pod = self.pod(place);
         pod.unready_since = Some(since);
         let (reason, message) = (reason.into(), "so says the pod".into());
-        pod.report = Some(PodStatus { reason, message, ..Default::default() });
+        pod.report =
+            pod.report.take().map(|old| PodStatus { ready: false, reason, message, ..old });
     }
 
     pub fn not_running(&mut self, place: &str, reason: &str) {
@@ -111,13 +127,13 @@ impl Scenario {
 
     /// The plan, without the steps that every pass takes.
     pub fn changes(&self) -> Vec<Step> {
-        let mut steps = plan(&self.desired().unwrap(), &self.observed);
+        let mut steps = plan(&self.instance, self.desired().ok().as_ref(), &self.observed);
         steps.retain(|step| !matches!(step, Step::ApplyServices | Step::ApplyBudget { .. }));
         steps
     }
 
     pub fn status(&self) -> InstanceStatus {
-        status(&self.instance, &self.desired(), &self.observed, None)
+        status(&self.instance, &self.desired(), &self.observed, None, None)
     }
 
     /// `True Ready: 1000 processing units are serving`.

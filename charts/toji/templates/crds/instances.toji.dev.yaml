@@ -16,7 +16,7 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
-    - jsonPath: .spec.processingUnits
+    - jsonPath: .status.processingUnits
       name: PU
       type: integer
     - jsonPath: .status.nodes
@@ -25,6 +25,9 @@ spec:
     - jsonPath: .status.readyPods
       name: Pods
       type: string
+    - jsonPath: .status.cpuPercent
+      name: CPU%
+      type: integer
     - jsonPath: .status.splits
       name: Splits
       type: integer
@@ -43,21 +46,89 @@ spec:
             description: The size of an instance, where its data is kept, and how its pods run.
             properties:
               autoscaling:
-                description: "Not built yet: an Instance that sets this is refused."
+                description: >-
+                  Follow the load, with processingUnits as the floor. The size chosen is in the
+                  status.
                 nullable: true
                 properties:
                   maxProcessingUnits:
                     description: The largest size to grow to.
                     format: int32
+                    maximum: 1000000.0
                     type: integer
-                  targetCpuPercent:
-                    description: The CPU use to aim for.
+                    x-kubernetes-validations:
+                    - messageExpression: "self < 100 ? 'the smallest size is 100' : self < 1000 ? 'the nearest valid sizes are %d and %d'.format([self / 100 * 100, self / 100 * 100 + 100]) : 'the nearest valid sizes are %d and %d'.format([self / 1000 * 1000, self / 1000 * 1000 + 1000])"
+                      rule: "self >= 100 && self % (self < 1000 ? 100 : 1000) == 0"
+                  scaleInAfterSeconds:
+                    default: 600
+                    description: For how long a smaller size must have been enough.
                     format: int32
-                    nullable: true
+                    minimum: 10.0
+                    type: integer
+                  schedules:
+                    default: []
+                    description: Times at which the floor is higher than processingUnits.
+                    items:
+                      properties:
+                        cron:
+                          description: "When it begins: minute, hour, day, month and weekday, such as \"45 18 * * MON-FRI\"."
+                          maxLength: 200
+                          type: string
+                        durationMinutes:
+                          description: How long it lasts.
+                          format: int32
+                          maximum: 527040.0
+                          minimum: 1.0
+                          type: integer
+                        processingUnits:
+                          description: The floor meanwhile.
+                          format: int32
+                          maximum: 1000000.0
+                          type: integer
+                          x-kubernetes-validations:
+                          - messageExpression: "self < 100 ? 'the smallest size is 100' : self < 1000 ? 'the nearest valid sizes are %d and %d'.format([self / 100 * 100, self / 100 * 100 + 100]) : 'the nearest valid sizes are %d and %d'.format([self / 1000 * 1000, self / 1000 * 1000 + 1000])"
+                            rule: "self >= 100 && self % (self < 1000 ? 100 : 1000) == 0"
+                        timeZone:
+                          description: Whose clock that is, such as Asia/Tokyo or UTC.
+                          type: string
+                      required:
+                      - cron
+                      - durationMinutes
+                      - processingUnits
+                      - timeZone
+                      type: object
+                    maxItems: 50
+                    type: array
+                  targetCpuPercent:
+                    default: 65
+                    description: The CPU use to aim for, as a share of what the pods request.
+                    format: int32
+                    maximum: 85.0
+                    minimum: 10.0
                     type: integer
                 required:
                 - maxProcessingUnits
                 type: object
+                x-kubernetes-validations:
+                - message: a schedule cannot ask for more than maxProcessingUnits
+                  rule: self.schedules.all(s, s.processingUnits <= self.maxProcessingUnits)
+              deletionPolicy:
+                default: Retain
+                description: |-
+                  Whether deleting this resource keeps the data in the bucket (Retain), or empties the prefix,
+                  backups included (Delete).
+                enum:
+                - Retain
+                - Delete
+                type: string
+              format:
+                description: |-
+                  Finalizes an upgrade: set it to status.newestFormat. The pods may then write that stored
+                  format, and images that lack it can never run again. Lowering it undoes nothing.
+                format: int32
+                minimum: 1.0
+                nullable: true
+                type: integer
               image:
                 description: |-
                   The image to run. A change restarts the pods one zone at a time. When this is unset, the
@@ -104,15 +175,56 @@ spec:
                 x-kubernetes-validations:
                 - messageExpression: "self < 100 ? 'the smallest size is 100' : self < 1000 ? 'the nearest valid sizes are %d and %d'.format([self / 100 * 100, self / 100 * 100 + 100]) : 'the nearest valid sizes are %d and %d'.format([self / 1000 * 1000, self / 1000 * 1000 + 1000])"
                   rule: "self >= 100 && self % (self < 1000 ? 100 : 1000) == 0"
+              recoverTo:
+                description: |-
+                  When the volumes are lost: consent to fall back on the bucket's newest checkpoint, which must
+                  be at this time, and to lose every later commit. The Ready condition gives the time.
+                format: date-time
+                nullable: true
+                type: string
               security:
                 default:
+                  certificateSeconds: 7776000
                   insecure: false
+                  names: []
                 description: How connections are protected.
                 properties:
+                  apiSecret:
+                    description: |-
+                      A Secret with tls.crt, tls.key and, if it has one, ca.crt. The API ports show this certificate
+                      to clients that ask for one of its DNS names.
+                    nullable: true
+                    type: string
+                  certificateSeconds:
+                    default: 7776000
+                    description: >-
+                      For how long the operator's certificates are valid. They are renewed after two
+                      thirds of it.
+                    format: int32
+                    maximum: 31536000.0
+                    minimum: 60.0
+                    type: integer
                   insecure:
                     default: false
-                    description: Serve without TLS, to any client. TLS is not built yet, so this must be true.
+                    description: Serve without TLS, to any client. Changing it restarts all the pods at once.
                     type: boolean
+                  names:
+                    default: []
+                    description: >-
+                      More DNS names or IP addresses for the certificate, beside the Service's and
+                      localhost.
+                    items:
+                      maxLength: 253
+                      pattern: ^(\*\.)?[-.:a-zA-Z0-9]+$
+                      type: string
+                    maxItems: 50
+                    type: array
+                  peerSecret:
+                    description: |-
+                      A Secret with tls.crt, tls.key and ca.crt, which the pods show each other. It must be for both
+                      servers and clients, and its first DNS name must be NAME-peers.NAMESPACE.svc.
+                    nullable: true
+                    type: string
                 type: object
               service:
                 default:
@@ -167,18 +279,35 @@ spec:
                 required:
                 - url
                 type: object
+              suspended:
+                default: false
+                description: While true, there are no pods and no volumes, and the bucket holds everything.
+                type: boolean
               volume:
                 default:
+                  replaceAfterSeconds: 120
                   size: 10Gi
                 description: Each pod's disk, which holds its log and a cache.
                 properties:
+                  replaceAfterSeconds:
+                    default: 120
+                    description: |-
+                      For how long a pod waits for a dead or drained machine. It then moves to another in its zone,
+                      on a new volume if its own cannot follow.
+                    format: int32
+                    minimum: 10.0
+                    type: integer
                   size:
                     default: 10Gi
-                    description: Raising it expands the volumes, where their class allows that.
+                    description: >-
+                      Raising it expands the volumes where their class allows that. Otherwise they
+                      are replaced.
                     nullable: false
                     x-kubernetes-int-or-string: true
                   storageClassName:
-                    description: By default, the cluster's default class.
+                    description: >-
+                      By default, the cluster's default class. A change replaces the volumes, one at
+                      a time.
                     nullable: true
                     type: string
                 type: object
@@ -196,15 +325,62 @@ spec:
             - processingUnits
             - storage
             type: object
+            x-kubernetes-validations:
+            - message: >-
+                processingUnits is the floor, so it cannot be above
+                autoscaling.maxProcessingUnits
+              rule: "!has(self.autoscaling) || self.processingUnits <= self.autoscaling.maxProcessingUnits"
           status:
             description: What the operator last saw.
             nullable: true
             properties:
+              autoscaling:
+                description: What the autoscaler has chosen.
+                nullable: true
+                properties:
+                  changedAt:
+                    description: When it last chose another.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  processingUnits:
+                    description: The size that the autoscaler has chosen.
+                    format: int32
+                    type: integer
+                  quiet:
+                    description: Present while a smaller size would be enough.
+                    nullable: true
+                    properties:
+                      mostNeeded:
+                        description: The largest size needed since, which is the one that it will scale in to.
+                        format: int32
+                        type: integer
+                      seenAt:
+                        description: When it was last seen to go on, to within a minute.
+                        format: date-time
+                        type: string
+                      since:
+                        description: When this began.
+                        format: date-time
+                        type: string
+                    required:
+                    - mostNeeded
+                    - seenAt
+                    - since
+                    type: object
+                required:
+                - processingUnits
+                type: object
+              checkpoint:
+                description: The time of the newest checkpoint in the bucket.
+                nullable: true
+                type: string
               conditions:
                 default: []
                 description: |-
                   Ready: all that the spec asks for is serving. Available: every node has a quorum.
-                  ZoneRedundant: the loss of one zone would not stop it.
+                  ZoneRedundant: the loss of one zone would not stop it. Secure: every call needs TLS and a
+                  credential. Autoscaling: nothing keeps the size from following the load.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -251,6 +427,20 @@ spec:
                   - type
                   type: object
                 type: array
+              cpuPercent:
+                description: CPU used over CPU requested, in the busiest zone.
+                format: int32
+                nullable: true
+                type: integer
+              format:
+                description: The stored format that the pods write.
+                format: int32
+                nullable: true
+                type: integer
+              hasServed:
+                default: false
+                description: Whether a pod has ever been ready, so that there may be data to lose.
+                type: boolean
               image:
                 description: The image that every pod last ran.
                 nullable: true
@@ -261,6 +451,11 @@ spec:
                 items:
                   type: string
                 type: array
+              newestFormat:
+                description: The newest stored format that every pod can read.
+                format: int32
+                nullable: true
+                type: integer
               nodes:
                 default: 0
                 description: Nodes, with those that are joining or leaving.
@@ -280,6 +475,10 @@ spec:
                 description: Ranges of keys.
                 format: int64
                 type: integer
+              stoppedAt:
+                description: "Present while the instance is stopped: the time of its last, verified checkpoint."
+                nullable: true
+                type: string
               storedBytes:
                 default: 0
                 description: The size of the table files in use.

@@ -1,0 +1,71 @@
+"""Drained and dead machines, and full disks. Only the local cluster can stage these."""
+
+import os
+
+import pytest
+
+from harness.kubernetes import get, kubectl
+from harness.process import E2E, output, until
+
+pytestmark = [
+    pytest.mark.long,
+    pytest.mark.skipif("TOJI_SERVICES_ARE_ROUTABLE" not in os.environ, reason="not local-cluster"),
+]
+
+
+def cluster(*arguments):
+    output([E2E / "local-cluster", *arguments])
+
+
+def test_pods_leave_a_drained_machine_and_then_a_dead_one_within_their_zone(instance):
+    def machine():
+        return instance.objects().get("game-1-a", {}).get("spec", {}).get("nodeName")
+
+    instance.edit(volume={"replaceAfterSeconds": 10})
+    with instance.under_load():
+        cluster("start", "node-d")
+        until(lambda: "node-d" in kubectl("get", "nodes"), "a second machine in zone a")
+        kubectl("wait", "node/node-d", "--for=condition=Ready", "--timeout=2m")
+        kubectl("drain", "node-a", "--delete-emptydir-data", "--timeout=2m")
+        until(lambda: machine() == "node-d", "the pod to move")
+        instance.wait()
+
+        # While zone a has no machine at all, the instance can still grow.
+        volume = instance.uids("pvc")["game-1-a"]
+        cluster("stop", "node-d")
+        instance.edit(processingUnits=2000)
+        until(lambda: instance.get()["status"]["readyPods"] == "4/6", "a node in two zones")
+        until(lambda: instance.report("game-2-b")["splits"], "the new node to get a share")
+        until(lambda: machine() is None, "the dead machine's pod to be given up", seconds=180)
+        assert instance.uids("pvc")["game-1-a"] == volume
+
+        kubectl("uncordon", "node-a")
+        instance.wait()
+        assert machine() == "node-a"
+        instance.edit(processingUnits=1000, volume={"replaceAfterSeconds": None})
+        instance.wait()
+    kubectl("delete", "node/node-d")
+
+
+def test_three_full_disks_are_recovered_by_editing_the_spec(spare, ledger):
+    spare.apply(volume={"size": "128Mi"})
+    spare.wait()
+    entries, small = ledger(spare), spare.uids("pvc")
+    with entries.writing():
+        store = get("pod/s3-0")["spec"]
+        filler = {key: store["containers"][0][key] for key in ["name", "image", "securityContext"]}
+        filler["command"] = ["/bin/sh", "-c", "cat /dev/zero >/data/filler || true"]
+        filler["volumeMounts"] = [{"name": "data", "mountPath": "/data"}]
+        for claim in small:
+            spec = {"containers": [filler], "securityContext": store["securityContext"]}
+            spec["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]
+            pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": f"fill-{claim}"}}
+            kubectl("create", "-f", "-", stdin=pod | {"spec": spec | {"restartPolicy": "Never"}})
+        fillers = [f"pod/fill-{claim}" for claim in small]
+        kubectl("wait", *fillers, "--for=jsonpath={.status.phase}=Succeeded", "--timeout=2m")
+        kubectl("delete", *fillers)
+        assert "raise spec.volume.size" in spare.wait("DiskFull")
+        spare.edit(volume={"size": "1Gi"})
+        spare.wait()
+    assert not set(small.values()) & set(spare.uids("pvc").values())
+    assert entries.acknowledged <= entries.stored()
