@@ -6,6 +6,7 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from threading import Thread
@@ -39,6 +40,12 @@ class Instance:
 
     def files(self) -> dict[str, int]:
         return s3.Bucket().objects(f"{self.name}/tables/")
+
+    def logged(self, message: str) -> list[float]:
+        """When any pod logged this."""
+        lines = [line for pod in self.pods for line in pod.process.log.read_text().splitlines()]
+        events = [event for event in map(json.loads, lines) if event["message"] == message]
+        return sorted(datetime.fromisoformat(event["timestamp"]).timestamp() for event in events)
 
     def wait_until_even(self, database: str) -> float:
         """The seconds until every node has at least 85% of an equal share of the load."""

@@ -1,6 +1,7 @@
 """Measures moves, scaling out, a small pod and idle splits. It needs root and cgroup v1."""
 
 import argparse
+import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from pathlib import Path
 from signal import SIGTERM
 from statistics import median, quantiles
 from threading import Event
+from unittest.mock import patch
 
 from harness import limits, s3
 from harness.control import Session, control
@@ -76,31 +78,31 @@ class Bench:
     def pause(self) -> Iterator[str]:
         """The game's whole database goes to and fro, while two probes read and write in it."""
         with self.instance("pause") as instance, ThreadPoolExecutor() as threads:
-            for _ in range(2):
+            with patch.dict(os.environ, RUST_LOG="toji_cluster::mover=debug"):
+                instance.add_node()
                 instance.add_node()
             with instance.load([*GAME, "--concurrency=4", "--connections=1"]) as load:
-                is_over, moves = Event(), []
+                is_over, began, before = Event(), time.time(), load.after(1)
                 probes = [threads.submit(probe, call, is_over) for call in (read, write)]
-                start = load.after(1)
                 for move in range(200):
-                    began = time.monotonic()
                     control(HOSTS[0], "MoveRange", (2).to_bytes(8), (3).to_bytes(8), 2 - move % 2)
                     time.sleep(0.1)
-                    moves.append((began, time.monotonic()))
                 is_over.set()
-                aborts = load.after(1)["aborts"] - start["aborts"]
+                ended, aborts = time.time(), load.after(1)["aborts"] - before["aborts"]
                 calls = [call for each in probes for call in each.result()]
+        frozen = zip(instance.logged("recorded a move"), instance.logged("moved a range"), strict=True)
         pauses = [
-            1000 * max(end - start for start, end in calls if start < last and end > first)
-            for first, last in moves
+            1000 * max((end - start for start, end in calls if start < last and end > first), default=0)
+            for first, last in frozen
+            if began < first < ended
         ]
         p99 = quantiles(pauses, n=100, method="inclusive")[-1]
-        yield f"a move's pause | p99 {p99:.0f} ms, median {median(pauses):.0f} ms"
-        yield f"aborts, of 4 transactions in flight | {aborts / len(moves):.1f} a move"
+        yield f"the pause of {len(pauses)} moves | p99 {p99:.0f} ms, median {median(pauses):.0f} ms"
+        yield f"aborts, of 4 transactions in flight | {aborts / len(pauses):.1f} a move"
 
     def scaling(self) -> Iterator[str]:
         reads = ["kv", "--rows=20000", "--read-percent=100"]
-        for database, workload, in_flight in [("kv", reads, 768), ("game", GAME, 96)]:
+        for database, workload, in_flight in [("kv", reads, 768), ("game", GAME, 192)]:
             rates = {}
             for nodes in (1, 2, 4):
                 with self.instance(f"{database}-on-{nodes}") as instance:
@@ -204,9 +206,9 @@ def probe(call: Callable[[Session], None], is_over: Event) -> list[tuple[float, 
     """When each call began and ended."""
     session, calls = Session(HOSTS[1], "game"), []
     while not is_over.wait(0.002):
-        began = time.monotonic()
+        began = time.time()
         call(session)
-        calls.append((began, time.monotonic()))
+        calls.append((began, time.time()))
     return calls
 
 

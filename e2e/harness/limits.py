@@ -36,11 +36,15 @@ def cpu_cap(process: Process, cores: float) -> Iterator[None]:
 @contextmanager
 def memory_cap(process: Process, limit_bytes: int) -> Iterator[None]:
     """The kernel kills the process if it needs more. What it has already is counted too."""
-    settings = {"memory.limit_in_bytes": limit_bytes, "memory.move_charge_at_immigrate": 3}
-    with _cgroup("memory", process, settings | {"memory.swappiness": 0}):
+    rest = limit_bytes - _status_bytes(process, "RssAnon")
+    with _cgroup("memory", process, {"memory.limit_in_bytes": rest, "memory.swappiness": 0}):
         yield
 
 
 def peak_resident_bytes(process: Process) -> int:
+    return _status_bytes(process, "VmHWM")
+
+
+def _status_bytes(process: Process, name: str) -> int:
     status = Path(f"/proc/{process.child.pid}/status").read_text()
-    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+    return 1024 * int(status.partition(f"{name}:")[2].split()[0])

@@ -19,6 +19,10 @@ use crate::transport::{self, Answer, Envelope, Message, Transport};
 use crate::{LogId, Machine, Member, Raft, Route, Tenure};
 
 const HEARTBEAT: Duration = Duration::from_millis(100);
+/// Heartbeats are most of what an idle pod does. These still come within the lease.
+const IDLE_HEARTBEAT: Duration = Duration::from_millis(300);
+/// The pods' own checks use the lease less often than this in one idle heartbeat.
+const BUSY_LEASE_USES: u32 = 10;
 const ELECTION_TIMEOUT_MIN: Duration = Duration::from_millis(300);
 /// A follower waits this long after its leader's last word, and then an election timeout.
 pub const ELECTION_TIMEOUT_MAX: Duration = Duration::from_millis(600);
@@ -242,17 +246,12 @@ impl Replica {
                 continue;
             };
             self.tenure.send_replace(Some(tenure.clone()));
-            let isolated = async {
-                sleep(HEARTBEAT).await;
-                while tenure.was_heard_within(ISOLATION_LIMIT) {
-                    sleep(HEARTBEAT).await;
-                }
-            };
             let has_resigned = tokio::select! {
-                () = isolated => false,
+                () = self.beat_until_isolated(&tenure) => false,
                 _ = leader.changed() => false,
                 _ = successor.changed() => true,
             };
+            self.raft.runtime_config().heartbeat(true);
             self.tenure.send_replace(None);
             tenure.end().await;
             // Only now, with the lease given up, may a follower be elected early.
@@ -262,6 +261,21 @@ impl Replica {
                 timeout(2 * ELECTION_TIMEOUT_MAX, leader.changed()).await.ok();
             }
         }
+    }
+
+    async fn beat_until_isolated(&self, tenure: &Tenure) {
+        let ending = tenure.during(async {
+            sleep(IDLE_HEARTBEAT).await;
+            while tenure.was_heard_within(ISOLATION_LIMIT) {
+                let is_busy = tenure.take_lease_uses() >= BUSY_LEASE_USES;
+                self.raft.runtime_config().heartbeat(is_busy);
+                if !is_busy {
+                    self.raft.trigger().heartbeat().await.ok();
+                }
+                sleep(IDLE_HEARTBEAT).await;
+            }
+        });
+        ending.await.ok();
     }
 
     /// A pod with a new disk is a stranger to the log, and has to ask to be let in.

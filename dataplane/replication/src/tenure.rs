@@ -1,4 +1,5 @@
 use std::future::Future;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -27,6 +28,7 @@ pub struct Tenure {
     term: u64,
     first_index: u64,
     has_ended: watch::Sender<bool>,
+    lease_uses: AtomicU32,
     /// Held while a command enters Raft's queue, so that none enters after the end.
     queue_door: Mutex<()>,
 }
@@ -43,6 +45,7 @@ impl Tenure {
             term: leader.term(),
             first_index: first.index,
             has_ended: watch::Sender::new(false),
+            lease_uses: AtomicU32::new(0),
             queue_door: Mutex::new(()),
         })
     }
@@ -59,7 +62,12 @@ impl Tenure {
 
     /// Whether no other pod can be leading now.
     pub fn holds_lease(&self) -> bool {
+        self.lease_uses.fetch_add(1, Ordering::Relaxed);
         self.was_heard_within(LEASE)
+    }
+
+    pub(crate) fn take_lease_uses(&self) -> u32 {
+        self.lease_uses.swap(0, Ordering::Relaxed)
     }
 
     pub(crate) fn was_heard_within(&self, period: Duration) -> bool {
