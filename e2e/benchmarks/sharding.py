@@ -90,9 +90,12 @@ class Bench:
                 is_over.set()
                 ended, aborts = time.time(), load.after(1)["aborts"] - before["aborts"]
                 calls = [call for each in probes for call in each.result()]
-        frozen = zip(instance.logged("recorded a move"), instance.logged("moved a range"), strict=True)
+        frozen = zip(
+            instance.logged("recorded a move"), instance.logged("moved a range"), strict=True
+        )
         pauses = [
-            1000 * max((end - start for start, end in calls if start < last and end > first), default=0)
+            1000
+            * max((end - start for start, end in calls if start < last and end > first), default=0)
             for first, last in frozen
             if began < first < ended
         ]
