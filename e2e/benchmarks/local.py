@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -26,7 +27,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--only", choices=FIGURES, action="append", help="may be repeated; by default, all")
     add("--databases", type=int, default=500, help="tests at once, each with a database")
-    add("--transactions", type=int, default=1_000_000, help="to age the server by")
+    add("--transactions", type=int, default=1_000_000, help="for age; a twentieth for churn")
 
 
 @contextmanager
@@ -48,6 +49,11 @@ def server(flags: argparse.Namespace) -> Iterator[tuple[float, int]]:
 def memory_mib(pid: int, field: str) -> int:
     status = Path(f"/proc/{pid}/status").read_text()
     return int(status.split(f"{field}:")[1].split()[0]) >> 10
+
+
+def cpu_micros(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().split()[13:15]
+    return (int(user) + int(system)) * 1e6 / os.sysconf("SC_CLK_TCK")
 
 
 def one_test(name: str) -> float:
@@ -84,30 +90,45 @@ def databases(flags: argparse.Namespace) -> None:
         print(f"{flags.databases} tests at once: {seconds:.2f} s in all, {peak} MiB at most")
 
 
-def age(flags: argparse.Namespace) -> None:
+def age_by(flags: argparse.Namespace, workload: list[str], commits: int, *aging: str) -> None:
+    """Prints median times before and after: of a test, and of one client of the workload."""
+
     def play(*options: str) -> Any:
-        command = [flags.programs / "toji", "workload", "game", "--json", *options]
+        command = [flags.programs / "toji", "workload", *workload, "--json", *options]
         return json.loads(output(command).splitlines()[-1])["results"]
 
     def probe(label: str) -> None:
-        test = median(one_test("probe") for _ in range(101)) * 1000
-        other = play("--concurrency=1", "--seconds=2", f"--database=fresh{done}")
-        same = play("--concurrency=1", "--seconds=2")
-        cells = [f"{each[kind]['p50_ms']:.2f}" for each in (other, same) for kind in kinds]
-        print(f"| {label} | {test:.1f} | {' | '.join(cells)} | {memory_mib(pid, 'VmRSS')} |")
+        times = {"a test": median(one_test("probe") for _ in range(51)) * 1000}
+        alone = play("--concurrency=1", "--seconds=1")
+        times |= {name: kind["p50_ms"] for name, kind in alone.items()}
+        figures = ", ".join(f"{name} {ms:.2f} ms" for name, ms in times.items())
+        before, busy = cpu_micros(pid), play("--seconds=2")
+        each = (cpu_micros(pid) - before) / sum(kind["count"] for kind in busy.values())
+        figures += f"; under load, {each:.0f} µs of server CPU each"
+        print(f"{workload[0]}, {label}: {figures}; {memory_mib(pid, 'VmRSS')} MiB", flush=True)
 
-    kinds, done = ("hand-over", "inventory"), 0
-    print("| after | a test, ms | new database: hand-over | inventory", end=" ")
-    print("| the same database: hand-over | inventory | MiB |\n" + "| --- " * 7 + "|")
     with server(flags) as (_, pid):
         one_test("ten")
-        probe("10")
-        while done < flags.transactions:
-            done += sum(kind["count"] for kind in play("--seconds=10").values())
-        probe(f"{done:,}")
+        probe("at first")
+        done = 0
+        while done < commits:
+            results = play("--seconds=5", *aging)
+            done += (results.get("upsert") or results["hand-over"])["count"]
+        probe(f"after {done:,} commits")
 
 
-FIGURES = {figure.__name__: figure for figure in (start, databases, age)}
+def age(flags: argparse.Namespace) -> None:
+    age_by(
+        flags, ["kv", "--rows=1000", "--value-bytes=100"], flags.transactions, "--read-percent=0"
+    )
+
+
+def churn(flags: argparse.Namespace) -> None:
+    """Each hand-over deletes a row, which scans must pass over until its retention ends."""
+    age_by(flags, ["game"], flags.transactions // 20)
+
+
+FIGURES = {figure.__name__: figure for figure in (start, databases, age, churn)}
 
 
 def run(flags: argparse.Namespace) -> None:
