@@ -242,6 +242,7 @@ async fn the_largest_schemas() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow without optimisation"]
 async fn waiting_schema_changes() {
     let world = World::new(SCHEMA).await;
     world.write([insert("T(Id,Text)", "1,a")]).await.unwrap();
