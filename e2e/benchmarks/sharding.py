@@ -124,7 +124,8 @@ class Bench:
                         rates[nodes] = load.per_second(self.flags.seconds)
                         cap = (time.monotonic() - began) * len(processes) * self.flags.cores
                         busy = (cpu_seconds(processes) - before) / cap
-                yield f"{database} on {nodes} | {rates[nodes]:,.0f} a second, at {busy:.0%} of the cap"
+                rate = f"{rates[nodes]:,.0f} a second"
+                yield f"{database} on {nodes} | {rate}, at {busy:.0%} of the cap"
             ratios = f"{rates[4] / rates[1]:.2f} and {rates[4] / rates[2]:.2f}"
             yield f"{database}, 4 nodes over 1 and over 2 | {ratios}"
             yield f"{database}, one hot split is divided and spread over 4 nodes | {spread:.1f} s"
@@ -154,18 +155,22 @@ class Bench:
             pods = instance.add_node(SMALL_POD_BYTES, f"--disk-cache-bytes={1 << 30}")
             for pod in pods:
                 instance.stack.enter_context(limits.memory_cap(pod.process, SMALL_POD_BYTES))
-            with instance.load([*kv, "--read-percent=50", "--concurrency=256"]) as load:
+            writes = ["kv", "--database=writes", "--read-percent=0", "--concurrency=64"]
+            with instance.load([*kv, "--concurrency=64"]) as load, instance.load(writes) as writer:
                 queries = [
-                    "SELECT COUNT(*), MAX(Value) FROM Kv",
+                    "SELECT COUNT(*), MAX(Value) FROM Kv WHERE Id < 1000000",
                     "SELECT Id FROM Kv WHERE Id < 500000 ORDER BY Value LIMIT 1 OFFSET 200000",
                 ]
                 runs = [
                     threads.submit(Session(pod.host, "kv").query, sql)
                     for pod, sql in zip(pods, queries, strict=False)
                 ]
-                rate = load.per_second(60)
-                assert int(runs[0].result()[0][0]) == megabytes * MB // 1024
-                runs[1].result()
+                rate = (
+                    load.per_second(60)
+                    + writer.progress[-1]["operations"] / writer.progress[-1]["seconds"]
+                )
+            assert int(runs[0].result()[0][0]) == min(megabytes * MB // 1024, 1_000_000)
+            runs[1].result()
             assert all(pod.process.child.poll() is None for pod in pods), "a pod was killed"
             peak = max(limits.peak_resident_bytes(pod.process) for pod in pods)
         load_words = f"{rate:,.0f} reads and writes a second, a scan and a sort"

@@ -94,14 +94,19 @@ impl Config {
         Err(Error::Config(problem.into()))
     }
 
+    /// The program itself and the calls in flight need about as much in a small pod as in a large one.
+    fn storage_bytes(&self) -> usize {
+        self.memory_bytes - (self.memory_bytes / 4).min(96 << 20)
+    }
+
     /// Two memtables, each up to twice this, and the log that holds them again: half in all.
     pub(crate) fn memtable_bytes(&self) -> usize {
-        self.memtable_bytes.unwrap_or((self.memory_bytes / 16).min(MAX_MEMTABLE_BYTES))
+        self.memtable_bytes.unwrap_or((self.storage_bytes() / 16).min(MAX_MEMTABLE_BYTES))
     }
 
     pub(crate) fn store_sizes(&self) -> Sizes {
         let file_bytes = (self.memory_bytes / 64).min(32 << 20);
-        Sizes { cache_bytes: self.memory_bytes / 4, file_bytes }
+        Sizes { cache_bytes: self.storage_bytes() / 4, file_bytes }
     }
 
     /// Its index is in memory, and takes up to a hundredth of its size.

@@ -13,6 +13,7 @@ use bytes::Bytes;
 use foyer_memory::{Cache, CacheBuilder, S3FifoConfig};
 use object_store::{ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
 use crate::block::Block;
 use crate::disk_cache::DiskCache;
@@ -24,6 +25,8 @@ const STRETCH_BLOCKS: usize = 64;
 const MAX_STRETCH_BYTES: u64 = 2 * (STRETCH_BLOCKS * BLOCK_BYTES) as u64;
 const ENTRY_OVERHEAD_BYTES: usize = 256;
 const MAX_FETCHES: usize = 256;
+/// Bounds what is on its way from the bucket.
+const MAX_FETCHING_BYTES: usize = 64 << 20;
 
 /// A block, or the stretch that it begins.
 type Key = (FileName, u64);
@@ -36,6 +39,8 @@ pub struct Blocks {
     recent_misses: Mutex<VecDeque<Key>>,
     /// Readers that miss the same key take turns, so only the first asks the bucket.
     turns: Vec<tokio::sync::Mutex<()>>,
+    fetching_bytes: Semaphore,
+    most_fetching_bytes: usize,
 }
 
 impl Blocks {
@@ -50,8 +55,17 @@ impl Blocks {
             .with_weighter(|_: &Key, block: &Bytes| block.len() + ENTRY_OVERHEAD_BYTES)
             .build();
         let turns = (0..MAX_FETCHES).map(|_| Default::default()).collect();
-        let cache_bytes = cache_bytes.into();
-        Self { bucket, cache, cache_bytes, disk, recent_misses: Mutex::default(), turns }
+        let most_fetching_bytes = (cache_bytes / 16).min(MAX_FETCHING_BYTES);
+        Self {
+            bucket,
+            cache,
+            cache_bytes: cache_bytes.into(),
+            disk,
+            recent_misses: Mutex::default(),
+            turns,
+            fetching_bytes: Semaphore::new(most_fetching_bytes),
+            most_fetching_bytes,
+        }
     }
 
     pub fn resize(&self, cache_bytes: usize) {
@@ -123,7 +137,8 @@ impl Blocks {
             return Ok(block);
         }
         let bytes: u64 = stretch.iter().map(|place| place.length).sum();
-        if stretch.len() > 1 && (bytes > MAX_STRETCH_BYTES || !self.deserves_stretch(key)) {
+        let room = MAX_STRETCH_BYTES.min(self.fetching_bytes.available_permits() as u64);
+        if stretch.len() > 1 && (bytes > room || !self.deserves_stretch(key)) {
             stretch = vec![wanted];
         }
         let mut blocks = self.fetch(file, &stretch).await?;
@@ -144,6 +159,8 @@ impl Blocks {
     /// Reads blocks that follow one another in a file, with one request.
     pub async fn fetch(&self, file: FileName, places: &[Place]) -> Result<Vec<Block>, Error> {
         let range = places[0].offset..places[places.len() - 1].end();
+        let bytes = (range.end - range.start).min(self.most_fetching_bytes as u64);
+        let _room = self.fetching_bytes.acquire_many(bytes as u32).await;
         if let Some(disk) = &self.disk
             && let Some(bytes) = disk.get(file, range.clone()).await
         {
