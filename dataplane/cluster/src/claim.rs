@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use toji_encoding::Timestamp;
 use toji_replication::Member;
 
-use crate::checkpoints::{CheckpointId, Checkpoints};
+use crate::manifests::{CheckpointId, Manifests};
 
 const FOLDER: &str = "claims";
 const FORMAT: u32 = 1;
@@ -89,10 +89,22 @@ impl Claims {
         founders: Vec<Member>,
     ) -> Result<(), ClaimError> {
         let claim = Claim { number: last.number + 1, founders, resumes: Some(timestamp) };
-        let checkpoints = self.checkpoints();
+        let checkpoints = self.manifests();
         let checkpoint = checkpoints.get(CheckpointId { claim: last.number, timestamp }).await?;
         checkpoints.put(claim.first_checkpoint().expect("it resumes"), &checkpoint).await?;
         self.write(&claim_path(claim.number), claim).await.map(drop)
+    }
+
+    /// Makes a claim for no instance, so that none starts while the prefix is being erased.
+    /// Returns whether that is the latest.
+    pub async fn close(&self) -> Result<bool, ClaimError> {
+        if let Some(last) = self.latest().await?
+            && self.released_at(&last).await?.is_some()
+        {
+            let claim = Claim { number: last.number + 1, founders: Vec::new(), resumes: None };
+            self.write(&claim_path(claim.number), claim).await?;
+        }
+        Ok(self.latest().await?.is_some_and(|claim| claim.founders.is_empty()))
     }
 
     /// The last checkpoint of a claim that has been released.
@@ -116,12 +128,12 @@ impl Claims {
     }
 
     pub async fn newest_checkpoint(&self, claim: &Claim) -> Result<Option<Timestamp>, ClaimError> {
-        let all = self.checkpoints().list().await?;
+        let all = self.manifests().list::<CheckpointId>().await?;
         Ok(all.iter().rfind(|id| id.claim == claim.number).map(|id| id.timestamp))
     }
 
-    pub(crate) fn checkpoints(&self) -> Checkpoints<'_> {
-        Checkpoints(&*self.0)
+    pub(crate) fn manifests(&self) -> Manifests<'_> {
+        Manifests(&*self.0)
     }
 
     /// Checks that the store refuses to create an object twice. `nonce` keeps pods from racing.

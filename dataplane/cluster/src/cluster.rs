@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use parking_lot::RwLock;
+use toji_encoding::key::DatabaseId;
 use toji_encoding::{KeyRange, Timestamp};
 use toji_env::Env;
 use toji_env::peers::{Lane, Peers, Service};
@@ -59,6 +60,21 @@ impl Contact {
     /// Asks for a split to begin at each of these stored keys, until its time.
     pub async fn pin(&self, pins: Vec<(Bytes, Timestamp)>) -> Result<(), Error> {
         self.ask(Question::Pin(pins)).await.map(drop)
+    }
+
+    /// Records a database's files as they were at a timestamp, and returns about their size.
+    pub async fn take_image(
+        &self,
+        id: u64,
+        database: DatabaseId,
+        at: Timestamp,
+    ) -> Result<u64, Error> {
+        Ok(self.ask(Question::TakeImage { id, database, at }).await?.image_bytes)
+    }
+
+    /// Gives an empty database an image's rows.
+    pub async fn graft_image(&self, id: u64, database: DatabaseId) -> Result<(), Error> {
+        self.ask(Question::GraftImage { id, database }).await.map(drop)
     }
 
     /// Stops the instance for good, and returns the timestamp of the checkpoint that holds it all.

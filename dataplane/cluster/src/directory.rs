@@ -124,13 +124,21 @@ impl Directory {
             }
             let log = LogId(self.last_log.0 + 1);
             let addresses = founders.iter().map(|member| Arc::from(&*member.address)).collect();
-            self.change_map(|map| drop(map.nodes.insert(log, NodeEntry { number, addresses })));
+            let node = NodeEntry { number, addresses, is_used: false };
+            self.change_map(|map| drop(map.nodes.insert(log, node)));
             self.founders.insert(log, founders);
             self.last_log = log;
         }
         Ok(self
             .log_of(number)
             .and_then(|log| Some(Founding { log, founders: self.founders.get(&log)?.clone() })))
+    }
+
+    /// A node that is unwanted and was never used can go without a word, even with no quorum.
+    pub fn needless_node(&self) -> Option<LogId> {
+        let is_needless =
+            |(_, node): &(_, &NodeEntry)| !node.is_used && !self.is_wanted(node.number);
+        self.map.nodes.iter().find(is_needless).map(|(&log, _)| log)
     }
 
     pub fn remove(&mut self, log: LogId) {

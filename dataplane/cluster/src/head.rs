@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use toji_encoding::key::DatabaseId;
 use toji_encoding::{KeyRange, Timestamp, record};
 use toji_env::{Env, Instant};
 use toji_node::Leader;
@@ -62,6 +63,8 @@ pub enum Question {
     Splits(KeyRange),
     Pin(Vec<(Bytes, Timestamp)>),
     Stop,
+    TakeImage { id: u64, database: DatabaseId, at: Timestamp },
+    GraftImage { id: u64, database: DatabaseId },
 }
 
 /// The map is left out only when the asker has it already.
@@ -70,6 +73,7 @@ pub struct Answer {
     pub map: Option<Arc<Map>>,
     pub founding: Option<(Founding, Claim)>,
     pub splits: Vec<SplitStatus>,
+    pub image_bytes: u64,
 }
 
 /// It lasts for one tenure of the first node's leader.
@@ -193,6 +197,10 @@ impl Head {
                 self.leader.set_register(PINS_REGISTER, record::encode(&pins).into()).await?;
                 self.pins.send_replace(Arc::new(pins));
             }
+            Question::TakeImage { id, database, at } => {
+                answer.image_bytes = self.take_image(id, database, at).await?
+            }
+            Question::GraftImage { id, database } => self.graft_image(id, database).await?,
             Question::Stop => self.stop().await?,
             Question::Move { range, number } => self.move_on_command(range, number).await?,
         }

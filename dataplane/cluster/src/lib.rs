@@ -12,13 +12,14 @@
 //! - A file is deleted only when no log or kept checkpoint refers to it, and no log would accept it.
 //! - Nothing is committed under a claim that has been released.
 
-mod checkpoints;
 mod claim;
 mod cluster;
 mod directory;
 mod echo;
 mod head;
 mod history;
+mod images;
+mod manifests;
 mod mover;
 mod oracle;
 mod placement;

@@ -67,6 +67,11 @@ impl Head {
         self.client.call(to, &Barrier { reached: None }).await?;
         self.update(|directory| {
             directory.last_epoch += 1;
+            if !map.nodes[&to].is_used {
+                directory.change_map(|map| {
+                    map.nodes.entry(to).and_modify(|node| node.is_used = true);
+                });
+            }
             let what = Move { epoch: directory.last_epoch, range };
             directory.moving = Some(Moving { what, from, to, is_published: false });
         })

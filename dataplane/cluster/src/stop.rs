@@ -8,9 +8,9 @@ use toji_node::calls::Persist;
 use toji_node::{Leader, Stamp, Stored};
 use toji_txn::{Life, Map};
 
-use crate::checkpoints::{Checkpoint, CheckpointId};
 use crate::directory::{self, Directory};
 use crate::head::{Equipment, Head};
+use crate::manifests::{Checkpoint, CheckpointId};
 use crate::{Error, oracle};
 
 impl Head {
@@ -22,19 +22,23 @@ impl Head {
         Ok(stamp.timestamp)
     }
 
-    async fn checkpoint_at(&self, stamp: Stamp) -> Result<CheckpointId, Error> {
-        self.check_claim().await?;
+    /// Has every node flush, and gathers their views. The caller holds `ranges`.
+    pub(crate) async fn persist(&self, stamp: Stamp) -> Result<Stored, Error> {
         let (map, call) = (self.client.map(), Persist(stamp));
-        let nodes =
-            try_join_all(map.nodes.keys().map(|&node| self.client.call(node, &call))).await?;
+        let nodes = try_join_all(map.used_logs().map(|node| self.client.call(node, &call))).await?;
         // Another head could have moved a range.
         self.leader.check_lease()?;
         let stored = Stored::join(nodes, &Map::all_keys());
-        let stored = stored.ok_or_else(|| Error::Failed("a key has no owner, or two".into()))?;
+        stored.ok_or_else(|| Error::Failed("a key has no owner, or two".into()))
+    }
+
+    async fn checkpoint_at(&self, stamp: Stamp) -> Result<CheckpointId, Error> {
+        self.check_claim().await?;
+        let stored = self.persist(stamp).await?;
         let directory = Directory::clone(&self.directory());
         let checkpoint = Checkpoint { stored, directory, pins: (*self.pins()).clone() };
         let id = CheckpointId { claim: self.equipment.claim.number, timestamp: stamp.timestamp };
-        self.equipment.claims.checkpoints().put(id, &checkpoint).await?;
+        self.equipment.claims.manifests().put(id, &checkpoint).await?;
         tracing::debug!("took a checkpoint");
         self.update(|directory| directory.change_map(|map| map.checkpoint = Some(id.timestamp)))
             .await?;
@@ -126,7 +130,7 @@ impl Equipment {
 
     /// Reads a checkpoint back, and sees that the bucket has all its files.
     async fn verified(&self, id: CheckpointId) -> Result<Checkpoint, Error> {
-        let checkpoint = self.claims.checkpoints().get(id).await?;
+        let checkpoint = self.claims.manifests().get(id).await?;
         let present = self.store.list().await?;
         let missing = checkpoint.stored.files().find(|file| !present.contains(file));
         missing.map_or(Ok(checkpoint), |file| Err(toji_storage::Error::Missing(file).into()))

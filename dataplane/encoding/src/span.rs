@@ -1,6 +1,8 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::key::DatabaseId;
+
 /// The keys from `start` up to, but without, `end`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KeyRange {
@@ -41,6 +43,16 @@ impl KeyRange {
     pub fn intersect(&self, other: &Self) -> Option<Self> {
         let (start, end) = ((&self.start).max(&other.start), (&self.end).min(&other.end));
         (start < end).then(|| Self::new(start.clone(), end.clone()))
+    }
+
+    /// The same keys in another database. The range must lie within one.
+    pub fn moved_to(&self, database: DatabaseId) -> Self {
+        let (own, start) = DatabaseId::split(&self.start);
+        let end = self.end.strip_prefix(&own.prefix());
+        Self::new(
+            database.key(start),
+            end.map_or(database.range().end, |end| database.key(end).into()),
+        )
     }
 
     /// What is left of this range before and after `other`.

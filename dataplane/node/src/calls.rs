@@ -81,6 +81,7 @@ calls! {
     Ingest on Rows: ingest -> ();
     Persist on Rows: persist -> Stored;
     Confirm on Rows: confirm -> ();
+    Graft on Rows: graft -> ();
 }
 
 /// Asks how far the log must be applied for reads up to a stamp that the oracle has `reached`,
@@ -215,6 +216,10 @@ pub struct Ingest {
     pub run: Run,
     pub timestamp: Timestamp,
 }
+
+/// Makes each range a split with these views, whose files an image holds.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Graft(pub Vec<(KeyRange, Tree)>);
 
 /// Puts every commit up to a stamp in the bucket, and lists the files.
 #[derive(Debug, Serialize, Deserialize)]

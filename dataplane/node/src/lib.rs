@@ -32,7 +32,7 @@ pub use node::{Config, Holdings, Node};
 pub use read::{Page, Rows, Scanned};
 pub use sampler::Sample;
 use serde::{Deserialize, Serialize};
-pub use state::{Handoff, Stored};
+pub use state::{Handoff, Image, Stored};
 use toji_encoding::Timestamp;
 use toji_replication::{Deposed, LogId, RouteError};
 pub use toji_storage::Row;

@@ -281,7 +281,12 @@ impl Node {
         if at.0 > self.complete_until.load(Ordering::Acquire) {
             Box::pin(self.pass_barrier(Some(reached))).await?;
         }
-        let mut answer = self.reader.page(at, page).await?;
+        let answer = self.reader.page(at, page).await;
+        // A sweep deletes only files that the log has let go of.
+        if matches!(answer, Err(Error::Storage(toji_storage::Error::Missing(_)))) {
+            Box::pin(self.catch_up()).await?;
+        }
+        let mut answer = answer?;
         if let Some(fragment) = &page.fragment {
             let handler = self.fragments.read().as_ref().and_then(Weak::upgrade);
             let rows = std::mem::take(&mut answer.found.rows);

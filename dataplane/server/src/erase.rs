@@ -9,8 +9,8 @@ use toji_cluster::Claims;
 
 use crate::Error;
 
-/// Whatever else is under the prefix is not Toji's. Checkpoints go first, so that nothing resumes.
-const CONTENTS: [&str; 4] = ["checkpoints", "tables", "formats", "probes"];
+/// Whatever else is under the prefix is not Toji's.
+const CONTENTS: [&str; 6] = ["checkpoints", "stops", "images", "tables", "formats", "probes"];
 
 /// It refuses an instance that has not been stopped, and can be repeated after any failure.
 pub async fn erase(bucket: Arc<dyn ObjectStore>) -> Result<(), Error> {
@@ -23,19 +23,20 @@ async fn erase_if_released(bucket: &Arc<dyn ObjectStore>) -> Result<(), Box<dyn 
         bucket.delete_stream(paths.boxed()).try_for_each(|_| async { Ok(()) }).await
     };
     let claims = Claims(bucket.clone());
-    if let Some(claim) = claims.latest().await? {
-        if claims.released_at(&claim).await?.is_none() {
-            return Err("the store belongs to an instance that has not been stopped".into());
-        }
-        for folder in CONTENTS {
-            empty(folder).await?;
-        }
-        // The newest claim, which is the one known to be released, goes last.
-        let mut all: Vec<_> = bucket.list(Some(&"claims".into())).try_collect().await?;
-        all.sort_by(|a, b| a.location.cmp(&b.location));
-        for claim in all {
-            bucket.delete(&claim.location).await?;
-        }
+    if claims.latest().await?.is_none() {
+        return Ok(());
     }
-    Ok(empty("stops").await?)
+    if !claims.close().await? {
+        return Err("the store belongs to an instance that has not been stopped".into());
+    }
+    for folder in CONTENTS {
+        empty(folder).await?;
+    }
+    // The newest claim, which keeps others out, goes last.
+    let mut all: Vec<_> = bucket.list(Some(&"claims".into())).try_collect().await?;
+    all.sort_by(|a, b| a.location.cmp(&b.location));
+    for claim in all {
+        bucket.delete(&claim.location).await?;
+    }
+    Ok(())
 }

@@ -60,7 +60,13 @@ impl Joiner<'_> {
             let seek = async {
                 let seeker = if is_free? { identity.anew() } else { identity.clone() };
                 *greeting.lock() = seeker.clone();
-                Ok::<_, NotReady>((seeker.clone(), self.find_place(&seeker).await?))
+                let place = self.find_place(&seeker).await?;
+                // A newer checkpoint can take back the consent that made this disk free.
+                let old = identity.place.as_ref().filter(|_| seeker.place.is_none());
+                if old.is_some_and(|(_, old)| old.number >= place.1.number) {
+                    return Err(Reason::Starting.because("the claim on the store is not over"));
+                }
+                Ok((seeker, place))
             };
             match seek.await {
                 Ok(found) => break found,

@@ -136,7 +136,7 @@ impl Blocks {
         if let Some(block) = self.cached(file, wanted) {
             return Ok(block);
         }
-        let bytes: u64 = stretch.iter().map(|place| place.length).sum();
+        let bytes: u64 = stretch.iter().map(|place| place.unpacked).sum();
         let room = MAX_STRETCH_BYTES.min(self.fetching_bytes.available_permits() as u64);
         if stretch.len() > 1 && (bytes > room || !self.deserves_stretch(key)) {
             stretch = vec![wanted];
@@ -159,7 +159,11 @@ impl Blocks {
     /// Reads blocks that follow one another in a file, with one request.
     pub async fn fetch(&self, file: FileName, places: &[Place]) -> Result<Vec<Block>, Error> {
         let range = places[0].offset..places[places.len() - 1].end();
-        let bytes = (range.end - range.start).min(self.most_fetching_bytes as u64);
+        let bytes = places
+            .iter()
+            .map(|place| place.unpacked)
+            .sum::<u64>()
+            .min(self.most_fetching_bytes as u64);
         let _room = self.fetching_bytes.acquire_many(bytes as u32).await;
         if let Some(disk) = &self.disk
             && let Some(bytes) = disk.get(file, range.clone()).await

@@ -1,10 +1,7 @@
 //! Merging runs, so that reads have few to look in, and dropping versions that none can see.
 
-use std::cmp::Reverse;
-
 use bytes::Bytes;
-use toji_encoding::key::DatabaseId;
-use toji_encoding::{KeyRange, Timestamp};
+use toji_encoding::{KeyRange, Timestamp, key};
 
 use crate::cursor::{Merge, Walk};
 use crate::{Error, Horizons, Origin, RangeDelete, Run, Store, Tree, Version};
@@ -43,6 +40,12 @@ pub struct Compaction {
     is_for_garbage: bool,
 }
 
+#[derive(Default)]
+struct Seen {
+    key: Vec<u8>,
+    timestamp: Timestamp,
+}
+
 impl Compaction {
     pub fn choose(tree: &Tree, retention: &Retention) -> Option<Self> {
         let runs = tree.runs();
@@ -78,32 +81,30 @@ impl Compaction {
 
         let mut inputs = Merge::open(store, &self.inputs, range, Walk::Once).await?;
         let mut file = store.new_file(origin, range.start.clone(), &kept_deletes);
-        let mut views = Vec::new();
-        while let Some((database, key)) = inputs.next_key() {
-            if file.bytes() >= file_bytes {
-                let start = Bytes::from(database.key(key));
-                views.extend(store.upload(file, &start).await?);
-                file = store.new_file(origin, start, &kept_deletes);
-            }
+        let (mut views, mut written_key) = (Vec::new(), Vec::new());
+        let mut last = Seen::default();
+        loop {
             let (mut batch, mut bytes) = (Vec::new(), 0);
-            while let Some((database, key)) =
-                inputs.next_key().filter(|_| bytes < BATCH_BYTES.min(file_bytes))
+            while bytes < BATCH_BYTES.min(file_bytes)
+                && let Some((key, version)) = inputs.next_version().await?
             {
-                let (key, mut versions) = (database.key(key), Vec::new());
-                inputs
-                    .take(DatabaseId::split(&key), |block, entry| {
-                        versions.push(block.version(&entry))
-                    })
-                    .await?;
-                bytes += versions
-                    .iter()
-                    .map(|v| 64 + key.len() + v.value.as_ref().map_or(0, Bytes::len))
-                    .sum::<usize>();
-                self.thin(&key, &mut versions, &deletes);
-                batch.extend((!versions.is_empty()).then_some((key, versions)));
+                bytes += 64 + key.len() + version.value.as_ref().map_or(0, Bytes::len);
+                if self.keeps(&key, &version, &deletes, &mut last) {
+                    batch.push((key, version));
+                }
             }
+            if bytes == 0 {
+                break;
+            }
+            if let Some((next, _)) = batch.first().filter(|_| file.bytes() >= file_bytes) {
+                // One hot row can have more versions than fit in a file, or in memory.
+                let end = Bytes::from(key::successor(&written_key).max(next.clone()));
+                views.extend(store.upload(file, &end).await?);
+                file = store.new_file(origin, end, &kept_deletes);
+            }
+            batch.last().into_iter().for_each(|(key, _)| written_key.clone_from(key));
             let add = move || {
-                batch.iter().for_each(|(key, versions)| file.add(key, versions.iter()));
+                batch.iter().for_each(|(key, version)| file.add(key, [version].into_iter()));
                 file
             };
             file = store.env.compute(add).await;
@@ -112,22 +113,28 @@ impl Compaction {
         Ok(Run(views.into()))
     }
 
-    /// Leaves the versions that a read may still see, newest first.
-    fn thin(&self, key: &[u8], versions: &mut Vec<Version>, deletes: &[RangeDelete]) {
-        versions.sort_by_key(|version| Reverse(version.timestamp));
-        versions.dedup_by_key(|version| version.timestamp);
+    /// Whether a read may still see this version. They come in order, each key's newest first.
+    fn keeps(
+        &self,
+        key: &[u8],
+        version: &Version,
+        deletes: &[RangeDelete],
+        last: &mut Seen,
+    ) -> bool {
+        let timestamp = version.timestamp;
+        let newer = (last.key == key).then_some(last.timestamp);
+        key.clone_into(&mut last.key);
+        last.timestamp = timestamp;
         let horizon = self.retention.horizon(key);
         match self.retention {
-            Retention::WritesFrom(_) => versions.retain(|version| version.timestamp >= horizon),
+            _ if newer == Some(timestamp) => false,
+            Retention::WritesFrom(_) => timestamp >= horizon,
+            Retention::ReadsFrom(_) if timestamp > horizon => true,
             Retention::ReadsFrom(_) => {
-                let later = versions.partition_point(|version| version.timestamp > horizon);
-                let deleted_at = RangeDelete::covering(deletes, key, horizon).map(|v| v.timestamp);
-                let keeps_current = versions.get(later).is_some_and(|current| {
-                    deleted_at.is_none_or(|deleted_at| deleted_at <= current.timestamp)
-                        && (current.value.is_some()
-                            || !self.is_spent_delete(key, current.timestamp))
-                });
-                versions.truncate(later + usize::from(keeps_current));
+                let deleted = RangeDelete::covering(deletes, key, horizon);
+                newer.is_none_or(|newer| newer > horizon)
+                    && deleted.is_none_or(|deleted| deleted.timestamp <= timestamp)
+                    && (version.value.is_some() || !self.is_spent_delete(key, timestamp))
             }
         }
     }

@@ -1,15 +1,16 @@
 //! Walks runs key by key, in either direction.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 
 use toji_encoding::key::{self, DatabaseId};
 use toji_encoding::{KeyRange, Timestamp};
 
 use crate::block::{Block, Entry};
-use crate::file::{Place, local_bounds};
-use crate::{Error, RangeDelete, Run, Store, View, filter};
+use crate::file::{BLOCK_BYTES, Place, local_bounds};
+use crate::{Error, RangeDelete, Run, Store, Version, View, filter};
 
-const MAX_READ_AHEAD_BLOCKS: usize = 64;
+const MAX_READ_AHEAD_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Walk {
@@ -37,7 +38,8 @@ impl<'a> Merge<'a> {
     ) -> Result<Self, Error> {
         let mut cursors = Vec::new();
         for views in runs.iter().map(|run| run.views_in(range)).filter(|views| !views.is_empty()) {
-            let mut cursor = Cursor { store, views, range, walk, open: None, read_ahead: 1 };
+            let mut cursor =
+                Cursor { store, views, range, walk, open: None, read_ahead: BLOCK_BYTES as u64 };
             cursor.open_next_view().await?;
             cursors.push(cursor);
         }
@@ -80,16 +82,33 @@ impl<'a> Merge<'a> {
                 if entry.timestamp <= open.view.ceiling {
                     visit(&open.block, entry);
                 }
-                match cursor.walk.step(open.position, open.block.len()) {
-                    Some(position) => open.position = position,
-                    None => Box::pin(cursor.open_next_block()).await?,
-                }
-                if cursor.open.as_ref().is_some_and(|open| !open.is_within_range()) {
-                    Box::pin(cursor.open_next_view()).await?;
+                if !cursor.step_in_block() {
+                    Box::pin(cursor.step_out_of_block()).await?;
                 }
             }
         }
         Ok(())
+    }
+
+    /// Steps forward past one version: the newest that is left of the next key.
+    pub async fn next_version(&mut self) -> Result<Option<(Vec<u8>, Version)>, Error> {
+        loop {
+            let orders = self.cursors.iter().map(|cursor| cursor.open.as_ref().map(Open::order));
+            let first = orders.zip(0usize..).filter_map(|(order, at)| Some((order?, at))).min();
+            let Some(cursor) = first.map(|(_, at)| at).map(|at| &mut self.cursors[at]) else {
+                return Ok(None);
+            };
+            let open = cursor.open.as_ref().expect("it was chosen for its next entry");
+            let entry = open.block.entry(open.position);
+            let found = (entry.timestamp <= open.view.ceiling)
+                .then(|| (open.view.database.key(entry.key), open.block.version(&entry)));
+            if !cursor.step_in_block() {
+                Box::pin(cursor.step_out_of_block()).await?;
+            }
+            if found.is_some() {
+                return Ok(found);
+            }
+        }
     }
 }
 
@@ -110,7 +129,7 @@ struct Cursor<'a> {
     walk: Walk,
     open: Option<Open<'a>>,
     /// Grows with each miss, so that a long scan is limited by bandwidth and not by latency.
-    read_ahead: usize,
+    read_ahead: u64,
 }
 
 struct Open<'a> {
@@ -129,12 +148,35 @@ impl Open<'_> {
         (self.view.database, self.block.entry(self.position).key)
     }
 
+    fn order(&self) -> (SplitKey<'_>, Reverse<Timestamp>) {
+        let entry = self.block.entry(self.position);
+        ((self.view.database, entry.key), Reverse(entry.timestamp))
+    }
+
     fn is_within_range(&self) -> bool {
         (self.bounds.0..self.bounds.1).contains(&self.key().1)
     }
 }
 
 impl<'a> Cursor<'a> {
+    /// Returns whether that left it on an entry of its range.
+    fn step_in_block(&mut self) -> bool {
+        let open = self.open.as_mut().expect("it is on an entry");
+        let next = self.walk.step(open.position, open.block.len());
+        open.position = next.unwrap_or(open.position);
+        next.is_some() && open.is_within_range()
+    }
+
+    async fn step_out_of_block(&mut self) -> Result<(), Error> {
+        if self.open.as_ref().is_some_and(Open::is_within_range) {
+            self.open_next_block().await?;
+        }
+        if self.open.as_ref().is_some_and(|open| !open.is_within_range()) {
+            self.open_next_view().await?;
+        }
+        Ok(())
+    }
+
     async fn open_next_view(&mut self) -> Result<(), Error> {
         self.open = None;
         while let Some(view) = match self.walk {
@@ -209,12 +251,18 @@ impl<'a> Cursor<'a> {
         open.block = match known {
             Some(block) => block,
             None => {
-                self.read_ahead = (self.read_ahead * 4).min(MAX_READ_AHEAD_BLOCKS);
-                let wanted = match walk {
-                    Walk::Backward => (next + 1).saturating_sub(self.read_ahead)..next + 1,
-                    _ => next..(next + self.read_ahead).min(open.index.len()),
+                self.read_ahead = (self.read_ahead * 4).min(MAX_READ_AHEAD_BYTES);
+                let wanted =
+                    std::iter::successors(Some(next), |&at| walk.step(at, open.index.len()));
+                let mut bytes = 0;
+                let fits = |place: &Place| {
+                    let before = bytes;
+                    bytes += place.unpacked;
+                    before < self.read_ahead
                 };
-                let places: Vec<_> = wanted.map(|at| Place::in_index(&open.index, at)).collect();
+                let mut places: Vec<_> =
+                    wanted.map(|at| Place::in_index(&open.index, at)).take_while(fits).collect();
+                places.sort_by_key(|place| place.offset);
                 let mut blocks = store.blocks.fetch(file, &places).await?;
                 if walk != Walk::Once {
                     places

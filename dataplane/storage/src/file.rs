@@ -71,6 +71,8 @@ impl fmt::Display for FileName {
 pub struct Place {
     pub offset: u64,
     pub length: u64,
+    /// Its size in memory.
+    pub unpacked: u64,
 }
 
 impl Place {
@@ -81,7 +83,7 @@ impl Place {
     pub fn in_index(index: &Block, position: usize) -> Self {
         let mut value = index.entry(position).value.unwrap_or_default();
         let mut number = || varint::take(&mut value).expect("an index entry holds a place");
-        Self { offset: number(), length: number() }
+        Self { offset: number(), length: number(), unpacked: number() }
     }
 }
 
@@ -114,7 +116,11 @@ fn store(out: &mut Vec<u8>, block: &[u8]) -> Place {
     out.extend_from_slice(bytes);
     out.push(format);
     out.extend(crc32fast::hash(&out[offset..]).to_le_bytes());
-    Place { offset: offset as u64, length: (out.len() - offset) as u64 }
+    Place {
+        offset: offset as u64,
+        length: (out.len() - offset) as u64,
+        unpacked: block.len() as u64,
+    }
 }
 
 /// Checks and unpacks a stored block, into memory of its own.
@@ -164,11 +170,12 @@ impl FileBuilder {
         Self { name, start, out: Vec::new(), section: None, views: Vec::new(), range_deletes }
     }
 
+    /// The memory that it holds. Rows that compress very well take most for their filter.
     pub fn bytes(&self) -> usize {
-        self.out.len()
+        self.out.len() + self.section.as_ref().map_or(0, |own| size_of_val(&*own.hashes))
     }
 
-    /// Adds all of a key's versions, newest first.
+    /// Adds versions of a key, newest first.
     pub fn add<'a>(&mut self, stored_key: &[u8], versions: impl Iterator<Item = &'a Version>) {
         let (database, key) = DatabaseId::split(stored_key);
         if self.section.as_ref().is_none_or(|section| section.database != database) {
@@ -180,12 +187,13 @@ impl FileBuilder {
         if root.len() < key.len() && !section.last.0.starts_with(root) {
             section.hashes.push(filter::hash(root));
         }
-        section.hashes.push(filter::hash(key));
+        let goes_on = section.first_key.is_some() && section.last.0 == key;
+        section.hashes.extend((!goes_on).then(|| filter::hash(key)));
         section.first_key.get_or_insert_with(|| stored_key.to_vec());
         key.clone_into(&mut section.last.0);
         for (age, version) in versions.enumerate() {
             section.versions += 1;
-            section.stale_versions += u64::from(age > 0 || version.value.is_none());
+            section.stale_versions += u64::from(goes_on || age > 0 || version.value.is_none());
             section.block.add(key, version.timestamp, version.value.as_deref());
             section.last.1 = version.timestamp;
             section.saw(version.timestamp);
@@ -250,8 +258,9 @@ impl SectionBuilder {
         if self.block.bytes() > 0 {
             let place = self.block.finish(|block| store(out, block));
             let mut value = Vec::new();
-            varint::put(&mut value, place.offset);
-            varint::put(&mut value, place.length);
+            for number in [place.offset, place.length, place.unpacked] {
+                varint::put(&mut value, number);
+            }
             self.index.add(&self.last.0, self.last.1, Some(&value));
             self.block_ends.push(self.last.0.clone());
         }

@@ -68,7 +68,7 @@ impl RangeDelete {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Row {
     pub key: Bytes,
     pub value: Bytes,

@@ -64,7 +64,7 @@ impl Store {
     ) -> Result<Option<Version>, Error> {
         let key = &stored_key[DatabaseId::LENGTH..];
         let hash = filter::hash(key);
-        for view in tree.runs().iter().filter_map(|run| run.view_of(stored_key)) {
+        for view in tree.runs().iter().flat_map(|run| run.views_of(stored_key)) {
             let (section, at) = (&view.section, at.min(view.ceiling));
             if section.oldest > at || found.as_ref().is_some_and(|v| v.timestamp > section.newest) {
                 continue;

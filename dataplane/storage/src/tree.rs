@@ -40,7 +40,8 @@ impl View {
     }
 }
 
-/// Views that were written together: sorted, and with no key in common.
+/// Views that were written together, sorted. Two have a key in common only if its versions did not
+/// fit in one file, and then the newer come first.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run(pub(crate) Arc<[View]>);
 
@@ -58,9 +59,9 @@ impl Run {
         self.0.iter().map(|view| view.bytes).sum()
     }
 
-    pub(crate) fn view_of(&self, key: &[u8]) -> Option<&View> {
-        let view = self.0.get(self.0.partition_point(|view| *view.range.end <= *key))?;
-        view.range.contains(key).then_some(view)
+    pub(crate) fn views_of(&self, key: &[u8]) -> &[View] {
+        let rest = &self.0[self.0.partition_point(|view| *view.range.end <= *key)..];
+        &rest[..rest.iter().take_while(|view| *view.range.start <= *key).count()]
     }
 
     pub(crate) fn views_in(&self, range: &KeyRange) -> &[View] {
@@ -153,6 +154,13 @@ impl Tree {
             (view.section.oldest <= ceiling).then_some(lowered)
         };
         Self::of(self.0.iter().map(|run| Run(run.0.iter().filter_map(lower).collect())))
+    }
+
+    /// The same files as those of another database. The tree must lie within one.
+    pub fn moved_to(&self, database: DatabaseId) -> Self {
+        let moved =
+            |view: &View| View { database, range: view.range.moved_to(database), ..view.clone() };
+        Self::of(self.0.iter().map(|run| Run(run.0.iter().map(moved).collect())))
     }
 
     /// Lets go of the views that hold nothing from `horizon` on.

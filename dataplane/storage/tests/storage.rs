@@ -239,6 +239,32 @@ async fn reads_and_rewrites_grow_with_the_logarithm_of_the_data() {
 }
 
 #[tokio::test]
+async fn one_rows_versions_can_fill_several_files() {
+    let mut split = Split::new(Arc::new(InMemory::new()));
+    let value = |at: u64| {
+        let random = &mut SmallRng::seed_from_u64(at);
+        Some((0..4000).map(|_| random.random::<u8>()).collect::<Bytes>())
+    };
+    split.write(2, 0..3, 1, true).await;
+    for at in 2..100 {
+        split
+            .memtable
+            .insert(&row_key(2, 1), Version { timestamp: Timestamp(at), value: value(at) });
+        if at % 14 == 1 {
+            split.flush().await;
+        }
+    }
+    while split.compact(from(0)).await {}
+    assert_eq!(split.tree.runs().len(), 1);
+    assert!(split.tree.files().count() > 4);
+    for at in 2..100 {
+        assert_eq!(split.get(&row_key(2, 1), Timestamp(at)).await, Ok(value(at)));
+        let rows = split.scan(&everything(), Timestamp(at), at % 2 == 0, &[]).await;
+        assert_eq!((rows.len(), Some(rows[1].value.clone())), (3, value(at)));
+    }
+}
+
+#[tokio::test]
 async fn a_ceiling_hides_later_versions_even_from_compaction() {
     let mut split = Split::new(Arc::new(InMemory::new()));
     split.write(2, 0..2, 1, true).await;

@@ -248,18 +248,18 @@ impl Client {
         call: &impl Call<Answer = Option<Outcome>>,
     ) -> NodeResult<Option<Outcome>> {
         let map = self.map();
-        let ask = |&node| async move {
+        let ask = |node| async move {
             match self.call(node, call).await {
                 Err(toji_node::Error::TooOld(horizon)) => Ok(Err(horizon)),
                 result => result.map(Ok),
             }
         };
-        let answers = try_join_all(map.nodes.keys().map(ask)).await?;
+        let answers = try_join_all(map.used_logs().map(ask)).await?;
         if let Some(outcome) = answers.iter().find_map(|answer| answer.ok().flatten()) {
             return Ok(Some(outcome));
         }
         // A node that joins later gets what the others have forbidden along with its first keys.
-        if !self.refresh().await?.nodes.keys().eq(map.nodes.keys()) {
+        if !self.refresh().await?.used_logs().eq(map.used_logs()) {
             return Err(toji_node::Error::Moved);
         }
         answers

@@ -1,4 +1,4 @@
-//! Asking for a database's old versions to be kept for longer than usual.
+//! Asking for a database's old versions to be kept for longer than usual, or for an image to be.
 //!
 //! A request is a row of the system database, so it commits with the change that makes it.
 
@@ -16,6 +16,8 @@ pub enum Keep {
     For(Duration),
     /// It must commit while that timestamp can still be read.
     Since(Timestamp),
+    /// The image with this id, and its files. It is asked for the system database.
+    Image(u64),
 }
 
 impl Keep {

@@ -39,6 +39,8 @@ pub struct NodeEntry {
     /// What people and the operator call it.
     pub number: u32,
     pub addresses: Arc<[Arc<str>]>,
+    /// Until it is first given keys, its log holds nothing, and nothing waits for it.
+    pub is_used: bool,
 }
 
 impl Map {
@@ -49,13 +51,20 @@ impl Map {
             processing_units: 1000,
             checkpoint: None,
             life: Life::Serving,
-            nodes: BTreeMap::from([(LogId::FIRST, NodeEntry { number: 1, addresses })]),
+            nodes: BTreeMap::from([(
+                LogId::FIRST,
+                NodeEntry { number: 1, addresses, is_used: true },
+            )]),
             owners: BTreeMap::from([(Self::all_keys().start, LogId::FIRST)]),
         }
     }
 
     pub fn all_keys() -> KeyRange {
         KeyRange::new(DatabaseId::SYSTEM.key(&[]), DatabaseId::END.key(&[]))
+    }
+
+    pub fn used_logs(&self) -> impl Iterator<Item = LogId> {
+        self.nodes.iter().filter(|(_, node)| node.is_used).map(|(&log, _)| log)
     }
 
     pub fn owner(&self, key: &[u8]) -> LogId {

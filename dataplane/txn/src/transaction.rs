@@ -114,7 +114,11 @@ impl Transaction {
         let confirm = |(other, _)| async move {
             self.client.call(other, &Confirm(self.approach(other, Phase::Open)?)).await
         };
-        try_join_all(others.map(confirm)).await.map(drop)
+        try_join_all(others.map(confirm)).await.map(drop).map_err(|error| match error {
+            // The node has left the instance, and its locks with it.
+            toji_node::Error::Moved => toji_node::Error::Wounded,
+            error => error,
+        })
     }
 
     /// Releases the locks, unless the commit has begun. Later calls fail with `Aborted`.

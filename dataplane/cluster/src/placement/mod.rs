@@ -100,6 +100,9 @@ impl Head {
             return Ok(());
         }
         self.finish_move().await?;
+        if let Some(node) = self.directory().needless_node() {
+            self.update(|directory| directory.remove(node)).await?;
+        }
         self.poll(&mut seen).await;
         self.spread_leaders(&seen).await?;
         let looked_at = (Instant::now(), self.directory(), self.pins());

@@ -7,13 +7,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::TryFutureExt;
 use toji_encoding::Span;
+use toji_storage::Error::{Damaged, Missing};
 use toji_storage::{Compaction, Retention};
 use tokio::time::{sleep, timeout};
 
 use super::Leader;
-use crate::calls::{Barrier, Expire, Ingest, Persist, Survey, Surveyed};
+use crate::calls::{Barrier, Expire, Graft, Ingest, Persist, Survey, Surveyed};
 use crate::read::WAIT_LIMIT;
-use crate::state::{Command, State};
+use crate::state::{Command, Split, State};
 use crate::{Error, Stored};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -47,11 +48,20 @@ impl Leader {
     }
 
     async fn wait_for_compaction(&self) -> Result<(), Error> {
-        while self.state().splits().any(|split| split.tree.runs().len() >= MOST_RUNS) {
+        let is_behind =
+            |split: &Split| split.tree.runs().len() >= MOST_RUNS && self.can_compact(split);
+        while self.state().splits().any(is_behind) {
             self.wants_compaction.notify_one();
             timeout(WAIT_LIMIT, self.has_compacted.notified()).await.map_err(|_| Error::LogFull)?;
         }
         Ok(())
+    }
+
+    /// A damaged file must not keep the node's other splits from being compacted, or written.
+    fn can_compact(&self, split: &Split) -> bool {
+        let damaged = self.damaged_files.lock();
+        !split.is_leaving
+            && (damaged.is_empty() || split.tree.files().all(|f| !damaged.contains(&f)))
     }
 
     /// Flushes a full memtable. One that fills slowly is flushed by the next checkpoint.
@@ -100,6 +110,10 @@ impl Leader {
             match compacted {
                 Ok(true) => {}
                 Ok(false) => self.wants_compaction.notified().await,
+                Err(Error::Storage(error @ (Damaged { file, .. } | Missing(file)))) => {
+                    tracing::error!(%error, "a split cannot be compacted until the next sweep");
+                    self.damaged_files.lock().insert(file);
+                }
                 Err(error) => {
                     tracing::warn!(%error, "a compaction failed, and will be tried again");
                     sleep(RETRY_AFTER).await;
@@ -114,7 +128,7 @@ impl Leader {
             let state = self.state();
             let rows = Retention::ReadsFrom(state.horizons.clone());
             let outcomes = Retention::WritesFrom(state.horizons.usual());
-            let due = state.splits().filter(|split| !split.is_leaving).filter_map(|split| {
+            let due = state.splits().filter(|split| self.can_compact(split)).filter_map(|split| {
                 let retention = if split.holds_outcomes() { &outcomes } else { &rows };
                 Some((split, Compaction::choose(&split.tree, retention)?))
             });
@@ -143,6 +157,14 @@ impl Leader {
             true if !state.admits(&call.run, &[]) => Error::Outdated(state.generation),
             _ => Error::Moved,
         })
+    }
+
+    pub(crate) async fn graft(&self, Graft(splits): &Graft) -> Result<(), Error> {
+        let commands: Vec<_> = splits
+            .iter()
+            .map(|(range, tree)| Command::Graft(range.clone(), tree.clone()))
+            .collect();
+        if self.propose_all(&commands).await?.contains(&false) { Err(Error::Moved) } else { Ok(()) }
     }
 
     pub(crate) async fn persist(&self, &Persist(stamp): &Persist) -> Result<Stored, Error> {
@@ -175,6 +197,7 @@ impl Leader {
 
     pub(crate) async fn expire(&self, Expire(horizons): &Expire) -> Result<(), Error> {
         self.propose(Command::Expire(horizons.clone())).await?;
+        self.damaged_files.lock().clear();
         self.wants_compaction.notify_one();
         Ok(())
     }

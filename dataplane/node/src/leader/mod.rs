@@ -6,6 +6,7 @@ mod pipeline;
 mod splits;
 mod transactions;
 
+use std::collections::BTreeSet;
 use std::future::Future;
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use bytes::Bytes;
 use parking_lot::{Mutex, RwLockReadGuard};
 use toji_encoding::record;
 use toji_replication::{Replica, Tenure};
+use toji_storage::FileName;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
 
@@ -38,6 +40,7 @@ pub struct Leader {
     wants_flush: Notify,
     wants_compaction: Notify,
     has_compacted: Notify,
+    damaged_files: Mutex<BTreeSet<FileName>>,
     one_flush: tokio::sync::Mutex<()>,
     one_move: tokio::sync::Mutex<()>,
 }
@@ -67,6 +70,7 @@ impl Leader {
             wants_flush: Notify::new(),
             wants_compaction: Notify::new(),
             has_compacted: Notify::new(),
+            damaged_files: Mutex::default(),
             one_flush: Default::default(),
             one_move: Default::default(),
         });

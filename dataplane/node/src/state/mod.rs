@@ -18,11 +18,11 @@ use outcomes::Outcomes;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 pub use splits::Split;
-pub use stored::Stored;
+pub use stored::{Image, Stored};
 use toji_encoding::key::DatabaseId;
 use toji_encoding::{KeyRange, Span, Timestamp, record};
 use toji_replication::{Applied, LogId, Machine, SnapshotStep};
-use toji_storage::{FileName, Horizons, Memtable, Run, Version};
+use toji_storage::{FileName, Horizons, Memtable, Run, Tree, Version};
 
 use crate::calls::{Ingest, Move};
 use crate::locks::Claim;
@@ -51,6 +51,7 @@ pub enum Command {
     Merge(Bytes),
     Ingest(Ingest),
     Restore(Stored),
+    Graft(KeyRange, Tree),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -201,6 +202,7 @@ impl State {
                     && self.publish_compaction(&range, &inputs, output);
             }
             Command::Ingest(ingest) => return self.admits(&ingest.run, &[]) && self.ingest(ingest),
+            Command::Graft(range, tree) => return self.graft(range, tree),
             Command::Restore(stored) => self.restore(stored),
             Command::Divide(key) => self.divide(&key),
             Command::Merge(key) => return self.merge(&key),

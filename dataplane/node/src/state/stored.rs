@@ -1,11 +1,13 @@
 //! What a checkpoint keeps of the logs, and how a new log starts from it.
 
 use serde::{Deserialize, Serialize};
-use toji_encoding::{KeyRange, Timestamp};
+use toji_encoding::key::DatabaseId;
+use toji_encoding::{KeyRange, Span, Timestamp};
 use toji_storage::{FileName, Horizons, Tree};
 
 use super::outcomes::Outcomes;
 use super::{Split, State};
+use crate::Error;
 
 /// The files of one node, or of several, as they were at one timestamp.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -35,6 +37,37 @@ impl Stored {
     pub fn files(&self) -> impl Iterator<Item = FileName> {
         self.splits.iter().map(|(_, tree)| tree).chain(self.outcomes.trees()).flat_map(Tree::files)
     }
+
+    pub fn image(&self, database: DatabaseId, at: Timestamp) -> Result<Image, Error> {
+        let (keys, horizon) = (database.range(), self.horizons.of(database));
+        if at < horizon {
+            return Err(Error::TooOld(horizon));
+        }
+        let clip = |(range, tree): &(KeyRange, Tree)| {
+            range.intersect(&keys).map(|part| (part.clone(), tree.clip(&part).up_to(at)))
+        };
+        Ok(Image(self.splits.iter().filter_map(clip).collect()))
+    }
+}
+
+/// One database's splits at one timestamp.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Image(Vec<(KeyRange, Tree)>);
+
+impl Image {
+    pub fn bytes(&self) -> u64 {
+        self.0.iter().map(|(_, tree)| tree.bytes()).sum()
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = FileName> {
+        self.0.iter().flat_map(|(_, tree)| tree.files())
+    }
+
+    pub fn into_splits_of(self, database: DatabaseId) -> Vec<(KeyRange, Tree)> {
+        let moved =
+            |(range, tree): (KeyRange, Tree)| (range.moved_to(database), tree.moved_to(database));
+        self.0.into_iter().map(moved).collect()
+    }
 }
 
 impl State {
@@ -51,6 +84,21 @@ impl State {
             outcomes,
             horizons: self.horizons.clone(),
         }
+    }
+
+    /// A range that has any files already is left as it is, so a repeat changes nothing.
+    pub(super) fn graft(&mut self, range: KeyRange, tree: Tree) -> bool {
+        if !self.serves(&Span::Range(range.clone())) {
+            return false;
+        }
+        self.divide(&range.start);
+        self.divide(&range.end);
+        for (_, split) in self.splits.range_mut(range.start..range.end) {
+            if split.tree.runs().is_empty() {
+                split.tree = tree.clip(&split.range);
+            }
+        }
+        true
     }
 
     pub(super) fn restore(&mut self, Stored { splits, mut outcomes, horizons }: Stored) {
