@@ -15,9 +15,10 @@ use toji_encoding::{Timestamp, record};
 use toji_schema::{Result, Schema};
 use toji_txn::{CatalogVersion, Client, Stamp};
 
+use crate::error::from_txn;
 use crate::names::{self, DATABASE, DEFAULT_INSTANCE, INSTANCE};
 use crate::records::{Own, Record, read_row};
-use crate::{Database, DatabaseInfo, Instance, ParameterTypes, Prepared};
+use crate::{Database, DatabaseInfo, Databases, Instance, ParameterTypes, Prepared};
 
 /// A database, and a catalog version under which it is the one in force.
 #[derive(Clone)]
@@ -149,6 +150,18 @@ impl Catalog {
         versions.find(|database| database.id == id && database.schema.version == version).cloned()
     }
 
+    pub fn forget(&self, name: &str) {
+        self.entries.write().remove(name);
+    }
+
+    pub fn forget_idle(&self, now: Timestamp) {
+        let oldest = now.minus(Self::IDLE_EVICTION);
+        self.entries.write().retain(|_, entry| entry.until.load(Relaxed) >= oldest.0);
+    }
+}
+
+impl Databases {
+    /// Plans a statement, or finds it planned.
     pub fn prepare(
         &self,
         database: &Database,
@@ -158,16 +171,16 @@ impl Catalog {
         if let Some(prepared) = database.cached_plan(text, types) {
             return Ok(prepared);
         }
-        let prepared = Arc::new(database.plan(text, types)?);
+        let (catalog, prepared) = (&self.0.catalog, Arc::new(database.plan(text, types)?));
         // An estimate. When the cache is full it starts afresh, which costs each statement that
         // is still in use one planning and spares every hit the upkeep of an order.
-        let bytes = 4096 + 64 * text.len() + 256 * types.len();
-        if bytes > self.max_plan_bytes.load(Relaxed) / 16 {
+        let bytes = 4096 + text.len() + 256 * types.len() + prepared.plan.memory_bytes();
+        if bytes > catalog.max_plan_bytes.load(Relaxed) / 8 {
             return Ok(prepared);
         }
-        if self.plan_bytes.fetch_add(bytes, Relaxed) > self.max_plan_bytes.load(Relaxed) {
-            self.plan_bytes.store(bytes, Relaxed);
-            for entry in self.entries.read().values() {
+        if catalog.plan_bytes.fetch_add(bytes, Relaxed) > catalog.max_plan_bytes.load(Relaxed) {
+            catalog.plan_bytes.store(bytes, Relaxed);
+            for entry in catalog.entries.read().values() {
                 entry.opened.database.forget_plans();
                 entry.past.iter().for_each(|past| past.forget_plans());
             }
@@ -176,12 +189,14 @@ impl Catalog {
         Ok(prepared)
     }
 
-    pub fn forget(&self, name: &str) {
-        self.entries.write().remove(name);
+    pub(crate) async fn open_cached(&self, name: &str) -> Result<Opened> {
+        match self.0.catalog.latest(name) {
+            Some(opened) => Ok(opened),
+            None => Box::pin(self.open_now(name)).await,
+        }
     }
 
-    pub fn forget_idle(&self, now: Timestamp) {
-        let oldest = now.minus(Self::IDLE_EVICTION);
-        self.entries.write().retain(|_, entry| entry.until.load(Relaxed) >= oldest.0);
+    pub(crate) async fn open_now(&self, name: &str) -> Result<Opened> {
+        self.0.catalog.open(name, self.0.client.now().await.map_err(from_txn)?).await
     }
 }

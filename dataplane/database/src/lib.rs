@@ -9,6 +9,7 @@
 //!   read through.
 //! - `write`: the one path by which mutations, DML and backfills become stored writes.
 //! - `change`: online schema changes.
+//! - `fragments`: what queries and schema changes on other pods have this one do with its rows.
 //!
 //! Invariants:
 //! - Exactly one schema is in force at each timestamp. A read uses that one, and a commit goes
@@ -21,9 +22,11 @@ mod change;
 mod database;
 mod directory;
 mod error;
+mod fragments;
 mod locked_read;
 pub mod names;
 mod optimistic;
+mod paging;
 mod partition;
 mod records;
 mod reservation;
@@ -35,14 +38,15 @@ mod statement;
 mod table_read;
 mod transaction;
 mod upkeep;
+mod user;
 mod write;
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 
 pub use database::{Database, ParameterTypes, Prepared};
 pub use directory::{
-    DatabaseInfo, DdlProgress, DdlStatement, Instance, Operation, OperationKind, Session,
+    DatabaseInfo, DdlProgress, DdlStatement, Instance, Operation, OperationKind, Retention, Session,
 };
 pub use optimistic::Isolation;
 pub use records::Page;
@@ -50,13 +54,15 @@ pub use snapshot::{Bound, Snapshot};
 pub use statement::Statement;
 pub use table_read::TableRead;
 use toji_cluster::Contact;
-use toji_env::Env;
+use toji_env::{Disk, Env};
 pub use toji_schema::{Code, Error, Result, limits};
 use toji_sql::MemoryBudget;
 use toji_txn::Client;
 pub use transaction::Transaction;
+pub use user::as_user;
 
 use crate::catalog::Catalog;
+use crate::change::Changes;
 use crate::reservation::WriteMemory;
 
 /// Every database of the instance, as one pod sees them.
@@ -64,34 +70,49 @@ use crate::reservation::WriteMemory;
 pub struct Databases(Arc<Shared>);
 
 struct Shared {
+    own: Weak<Shared>,
     env: Env,
+    disk: Arc<dyn Disk>,
     client: Client,
     cluster: Contact,
     catalog: Catalog,
+    changes: Changes,
     memory: MemoryBudget,
     write_memory: WriteMemory,
 }
 
 impl Databases {
-    /// `memory_bytes` is for plans, running statements and uncommitted writes together.
-    pub fn new(env: Env, client: Client, cluster: Contact, memory_bytes: usize) -> Self {
-        let databases = Self(Arc::new(Shared {
+    /// `memory_bytes` is for plans, running statements, backfills and uncommitted writes together.
+    /// Statements may spill twice as much to `disk`.
+    pub fn new(
+        env: Env,
+        disk: Arc<dyn Disk>,
+        client: Client,
+        cluster: Contact,
+        memory_bytes: usize,
+    ) -> Self {
+        let databases = Self(Arc::new_cyclic(|own| Shared {
+            own: own.clone(),
             env,
+            disk,
             catalog: Catalog::new(client.clone()),
             client,
             cluster,
-            memory: MemoryBudget::new(0, 0),
+            changes: Changes::default(),
+            memory: MemoryBudget::default(),
             write_memory: WriteMemory::default(),
         }));
         databases.set_memory(memory_bytes);
+        databases.0.client.serve_fragments(databases.0.own.clone());
         databases
     }
 
     /// Whatever holds more than its new share keeps that until it ends.
     pub fn set_memory(&self, memory_bytes: usize) {
-        let query_bytes = memory_bytes / 2;
-        self.0.catalog.max_plan_bytes.store(memory_bytes / 8, Ordering::Relaxed);
-        self.0.memory.resize(query_bytes, query_bytes / 4 * 3);
+        let query_bytes = memory_bytes / 16 * 7;
+        self.0.catalog.max_plan_bytes.store(memory_bytes / 16, Ordering::Relaxed);
+        self.0.changes.memory_bytes.store(memory_bytes / 8, Ordering::Relaxed);
+        self.0.memory.resize(query_bytes, query_bytes / 4 * 3, 2 * memory_bytes);
         self.0.write_memory.resize(memory_bytes / 8 * 3);
     }
 
@@ -110,7 +131,8 @@ impl Databases {
 
     /// Another way in to the same instance, with caches and memory of its own.
     pub fn sibling(&self, memory_bytes: usize) -> Self {
-        Self::new(self.0.env.clone(), self.0.client.clone(), self.0.cluster.clone(), memory_bytes)
+        let Shared { env, disk, client, cluster, .. } = &*self.0;
+        Self::new(env.clone(), disk.clone(), client.clone(), cluster.clone(), memory_bytes)
     }
 
     pub fn client(&self) -> &Client {

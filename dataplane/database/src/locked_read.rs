@@ -5,7 +5,7 @@ use toji_schema::Result;
 use toji_txn::{Lock, Read, Row, Transaction};
 
 use crate::error::from_txn;
-use crate::statement::covered;
+use crate::paging::covered;
 
 /// Conflicts with nothing.
 const LOOK: Lock = Lock { cells: CellSet::NONE, exclusive: false };

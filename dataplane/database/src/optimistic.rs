@@ -12,8 +12,8 @@ use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use crate::Databases;
 use crate::error::from_txn;
+use crate::paging::covered;
 use crate::reservation::Reservation;
-use crate::statement::covered;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Isolation {

@@ -28,7 +28,6 @@ pub(crate) enum Kind {
     Session = 5,
     ChangeQueue = 6,
     ChangeStage = 7,
-    Upkeep = 8,
 }
 
 pub(crate) trait Record: Serialize + DeserializeOwned {

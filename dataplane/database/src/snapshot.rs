@@ -6,7 +6,6 @@ use toji_schema::{Code, Error, Result};
 use toji_txn::Stamp;
 
 use crate::error::{from_txn, too_old};
-use crate::limits::RETENTION;
 use crate::{Database, Databases, Statement};
 
 /// How a read chooses its timestamp.
@@ -44,7 +43,7 @@ impl Databases {
         }
         let stamp = self.0.client.now().await.map_err(from_txn)?;
         let database = catalog.open(name, stamp).await?.database;
-        let timestamp = choose(bound, stamp.timestamp)?;
+        let timestamp = choose(bound, stamp.timestamp, &database)?;
         if (database.since..=stamp.timestamp).contains(&timestamp) {
             return Ok(Snapshot { database, timestamp });
         }
@@ -54,7 +53,8 @@ impl Databases {
 
     /// The timestamp that [`Self::snapshot`] would choose, without waiting for it.
     pub async fn read_timestamp(&self, name: &str, bound: Bound) -> Result<Timestamp> {
-        choose(bound, self.snapshot(name, Bound::Strong).await?.timestamp)
+        let now = self.snapshot(name, Bound::Strong).await?;
+        choose(bound, now.timestamp, &now.database)
     }
 
     async fn version_at(&self, name: &str, at: Timestamp, mut now: Stamp) -> Result<Arc<Database>> {
@@ -68,7 +68,7 @@ impl Databases {
 }
 
 /// Bounded staleness reads at the present: the freshest timestamp costs no more than any other.
-fn choose(bound: Bound, now: Timestamp) -> Result<Timestamp> {
+fn choose(bound: Bound, now: Timestamp, database: &Database) -> Result<Timestamp> {
     const LONGEST_WAIT: Duration = Duration::from_secs(60 * 60);
     let timestamp = match bound {
         Bound::Strong | Bound::MaxStaleness(_) => return Ok(now),
@@ -76,8 +76,9 @@ fn choose(bound: Bound, now: Timestamp) -> Result<Timestamp> {
         Bound::NotBefore(timestamp) => timestamp.max(now),
         Bound::ExactStaleness(age) => now.minus(age),
     };
-    if timestamp < now.minus(RETENTION) {
-        return Err(too_old(now.minus(RETENTION)));
+    let oldest = now.minus(toji_sql::retention_period(&database.schema));
+    if timestamp < oldest {
+        return Err(too_old(oldest));
     }
     if timestamp > now.plus(LONGEST_WAIT) {
         let message = "The read timestamp is more than an hour in the future";

@@ -8,11 +8,13 @@ use parking_lot::Mutex;
 use toji_encoding::key::DatabaseId;
 use toji_encoding::{CellSet, KeyRange, Span, Timestamp};
 use toji_schema::{Error, Result, Sequence, Value};
-use toji_sql::{Host, MemoryBudget};
+use toji_sql::{Host, MemoryBudget, Page, Pages};
 use toji_txn::{Lock, Read, Row};
 
 use crate::error::from_txn;
+use crate::fragments::Fragment;
 use crate::optimistic::UnlockedReads;
+use crate::paging::{covered, put_back, take_leading};
 use crate::write::Buffer;
 use crate::{Database, Databases};
 
@@ -33,6 +35,7 @@ pub struct Statement<'a> {
     pub seed: u64,
     /// The partition that reads are confined to.
     pub within: Option<KeyRange>,
+    pub(crate) user: Option<Arc<str>>,
     draws: AtomicU64,
     pub(crate) writing: Option<Writing<'a>>,
 }
@@ -66,9 +69,11 @@ impl<'a> Writing<'a> {
     pub async fn fetch(&self, mut keys: Vec<Bytes>) -> Result<()> {
         keys.sort_unstable();
         keys.dedup();
-        let mut read = Read::new(keys.into_iter().map(Span::Key));
-        while !read.is_done() {
+        let mut spans: VecDeque<_> = keys.into_iter().map(Span::Key).collect();
+        while !spans.is_empty() {
+            let mut read = Read::new(take_leading(&mut spans, false));
             self.fetch_page(&mut read).await?;
+            put_back(&mut spans, read.spans, false);
         }
         Ok(())
     }
@@ -97,7 +102,7 @@ impl<'a> Writing<'a> {
             None => crate::locked_read::page(self.txn, read, lock).await?,
         };
         match asked {
-            Some(asked) => self.earlier.overlay(pairs(rows), &covered(asked, read), read),
+            Some(asked) => self.earlier.overlay(pairs(rows), asked, read),
             None => Ok(pairs(rows)),
         }
     }
@@ -105,17 +110,6 @@ impl<'a> Writing<'a> {
 
 pub(crate) fn pairs(rows: Vec<Row>) -> Rows {
     rows.into_iter().map(|row| (row.key, row.value)).collect()
-}
-
-/// The part of `asked` that a page dealt with, given the read as that page left it.
-pub(crate) fn covered(asked: VecDeque<Span>, read: &Read) -> Vec<Span> {
-    let mut done = KeyRange::new(Bytes::new(), DatabaseId::END.key(&[]));
-    match (read.reverse, read.spans.front(), read.spans.back()) {
-        (false, Some(next), _) => done.end = next.start().clone(),
-        (true, _, Some(next)) => done.start = next.to_range().end,
-        _ => return asked.into(),
-    }
-    asked.iter().filter_map(|span| span.clip(&done)).collect()
 }
 
 impl<'a> Statement<'a> {
@@ -126,7 +120,17 @@ impl<'a> Statement<'a> {
         writing: Option<Writing<'a>>,
     ) -> Self {
         let seed = databases.0.env.random();
-        Self { databases, database, now, seed, within: None, draws: AtomicU64::new(0), writing }
+        let (user, draws) = (crate::user::current(), AtomicU64::new(0));
+        Self { databases, database, now, seed, within: None, user, draws, writing }
+    }
+
+    /// A read of those parts of `spans` that are in the partition. It takes the tags of `wanted`.
+    fn read_of(&self, mut spans: VecDeque<Span>, wanted: &mut toji_sql::Read) -> Read {
+        if let Some(range) = &self.within {
+            spans = spans.iter().filter_map(|span| span.clip(range)).collect();
+        }
+        let tags = take(&mut wanted.tags);
+        Read { spans, tags, reverse: wanted.reverse, max_rows: wanted.max_rows }
     }
 }
 
@@ -137,19 +141,9 @@ impl Host for Statement<'_> {
     }
 
     async fn read(&self, wanted: &mut toji_sql::Read) -> Result<Rows> {
-        if let Some(range) = &self.within {
-            wanted.spans = wanted.spans.iter().filter_map(|span| span.clip(range)).collect();
-        }
-        if wanted.spans.is_empty() {
-            return Ok(Vec::new());
-        }
-        let mut read = Read {
-            spans: take(&mut wanted.spans),
-            tags: take(&mut wanted.tags),
-            reverse: wanted.reverse,
-            max_rows: wanted.max_rows,
-        };
+        let mut read = self.read_of(take_leading(&mut wanted.spans, wanted.reverse), wanted);
         let rows = match &self.writing {
+            _ if read.is_done() => Ok(Vec::new()),
             None => {
                 self.databases.0.client.read(self.now, &mut read).await.map(pairs).map_err(from_txn)
             }
@@ -158,8 +152,48 @@ impl Host for Statement<'_> {
                 Box::pin(writing.read(self.databases, &mut read, lock)).await
             }
         };
-        (wanted.spans, wanted.tags) = (read.spans, read.tags);
+        put_back(&mut wanted.spans, read.spans, read.reverse);
+        wanted.tags = read.tags;
         rows
+    }
+
+    /// A read-write transaction has locks to take and writes of its own to see, so it reads here.
+    fn stretches(&self, read: &toji_sql::Read) -> usize {
+        let (Some(first), Some(last), None) =
+            (read.spans.front(), read.spans.back(), &self.writing)
+        else {
+            return 0;
+        };
+        let (client, whole) =
+            (&self.databases.0.client, KeyRange::new(first.start().clone(), last.to_range().end));
+        let within =
+            self.within.as_ref().map_or(Some(whole.clone()), |range| range.intersect(&whole));
+        match &within.map(|range| client.map().owners_of(&range)).unwrap_or_default()[..] {
+            [(only, _)] if *only == client.own_log() => 0,
+            stretches => stretches.len(),
+        }
+    }
+
+    fn scatter(&self, mut read: toji_sql::Read, plan: Option<Bytes>, lanes: usize) -> Pages<'_> {
+        let fragment = plan.map(|plan| Fragment::Query(plan).encode());
+        let scan = self.databases.0.client.scan(
+            self.now,
+            self.read_of(take(&mut read.spans), &mut read),
+            fragment,
+            lanes,
+        );
+        Box::pin(futures::stream::try_unfold(scan, async |mut scan| {
+            let page = scan.next().await.map_err(from_txn)?.map(|page| match page.output {
+                Some(answer) => Page::Answer(answer),
+                None => Page::Stored(pairs(page.rows)),
+            });
+            Ok(page.map(|page| (page, scan)))
+        }))
+    }
+
+    async fn scratch(&self) -> Result<Option<Box<dyn toji_sql::Scratch>>> {
+        let file = self.databases.0.disk.scratch().await.map_err(cannot_spill)?;
+        Ok(Some(Box::new(SpillFile(file))))
     }
 
     async fn next_counter(&self, sequence: &Sequence) -> Result<i64> {
@@ -181,6 +215,10 @@ impl Host for Statement<'_> {
         self.now
     }
 
+    fn user(&self) -> &str {
+        self.user.as_deref().unwrap_or("anonymous")
+    }
+
     fn random(&self) -> u64 {
         let draw = self.draws.fetch_add(1, Ordering::Relaxed);
         xxhash_rust::xxh3::xxh3_64_with_seed(&draw.to_le_bytes(), self.seed)
@@ -188,5 +226,24 @@ impl Host for Statement<'_> {
 
     fn memory(&self) -> &MemoryBudget {
         &self.databases.0.memory
+    }
+}
+
+struct SpillFile(Arc<dyn toji_env::Scratch>);
+
+fn cannot_spill(error: std::io::Error) -> Error {
+    Error::precondition(format!(
+        "The statement does not fit in memory, and the pod's disk failed: {error}"
+    ))
+}
+
+#[async_trait::async_trait]
+impl toji_sql::Scratch for SpillFile {
+    async fn write_at(&self, offset: u64, bytes: Bytes) -> Result<()> {
+        self.0.write_at(offset, bytes).await.map_err(cannot_spill)
+    }
+
+    async fn read_at(&self, offset: u64, length: usize) -> Result<Bytes> {
+        self.0.read_at(offset, length).await.map_err(cannot_spill)
     }
 }

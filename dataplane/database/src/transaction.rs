@@ -24,7 +24,7 @@ use crate::optimistic::UnlockedReads;
 use crate::reservation::Reservation;
 use crate::statement::{Purpose, Writing};
 use crate::write::{Buffer, Origin, Writer, Written};
-use crate::{Database, Databases, Isolation, ParameterTypes, Prepared, Statement, records};
+use crate::{Database, Databases, Isolation, Statement, records};
 
 const SCHEMA_CHANGED: &str = "the schema of one of its tables changed";
 
@@ -35,6 +35,8 @@ pub struct Transaction {
     /// A timestamp and when it was heard, which together give each statement its time.
     clock: (Timestamp, Instant),
     unlocked: Option<UnlockedReads>,
+    /// Who began it. Its later calls may come by way of another pod.
+    user: Option<Arc<str>>,
     /// Held by the one statement or commit that is writing.
     writer: tokio::sync::Mutex<()>,
     state: Mutex<State>,
@@ -84,26 +86,6 @@ impl Databases {
     pub async fn home(&self, id: TxnId) -> Result<toji_txn::Home> {
         self.0.client.home(id).await.map_err(from_txn)
     }
-
-    pub fn prepare(
-        &self,
-        database: &Database,
-        text: &str,
-        types: &ParameterTypes,
-    ) -> Result<Arc<Prepared>> {
-        self.0.catalog.prepare(database, text, types)
-    }
-
-    pub(crate) async fn open_cached(&self, name: &str) -> Result<Opened> {
-        match self.0.catalog.latest(name) {
-            Some(opened) => Ok(opened),
-            None => Box::pin(self.open_now(name)).await,
-        }
-    }
-
-    pub(crate) async fn open_now(&self, name: &str) -> Result<Opened> {
-        self.0.catalog.open(name, self.0.client.now().await.map_err(from_txn)?).await
-    }
 }
 
 impl Transaction {
@@ -128,6 +110,7 @@ impl Transaction {
             clock: (now, databases.0.env.now()),
             unlocked: (isolation != Isolation::LOCKING)
                 .then(|| UnlockedReads::new(isolation, memory.reservation())),
+            user: crate::user::current(),
             writer: Default::default(),
             state: Mutex::new(state),
         }
@@ -207,7 +190,9 @@ impl Transaction {
         let writing =
             Writing { unlocked, purpose, ..Writing::new(&self.txn, state.buffer.clone()) };
         let now = self.clock.0.plus(self.databases.0.env.now() - self.clock.1);
-        Ok(Statement::new(&self.databases, database, now, Some(writing)))
+        let mut statement = Statement::new(&self.databases, database, now, Some(writing));
+        statement.user = self.user.clone();
+        Ok(statement)
     }
 
     /// Runs DML, perhaps on one partition only. If it fails it has changed nothing.
@@ -329,10 +314,10 @@ impl Transaction {
 }
 
 /// What a commit was planned on.
-struct Planned<'a> {
-    databases: &'a Databases,
-    database: Arc<Database>,
-    tables: BTreeSet<Tag>,
+pub(crate) struct Planned<'a> {
+    pub databases: &'a Databases,
+    pub database: Arc<Database>,
+    pub tables: BTreeSet<Tag>,
 }
 
 #[async_trait::async_trait]

@@ -1,26 +1,18 @@
 //! What happens with no request: resuming schema changes, and deleting what has expired.
+//! The head does both for the whole instance.
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use toji_encoding::Timestamp;
 use toji_proto::google::spanner::v1::ExecuteSqlRequest;
 use toji_schema::Result;
 
-use crate::records::{Kind, Record};
+use crate::records::Record;
 use crate::{Bound, DatabaseInfo, Databases, Operation, Page, Session};
 
 const RESUME_EVERY: Duration = Duration::from_secs(5);
 const EXPIRE_EVERY: Duration = Duration::from_secs(10 * 60);
 const PAGE_SIZE: usize = 500;
-
-/// When a pod last set out to delete what has expired. It keeps all of them from doing so at once.
-#[derive(Serialize, Deserialize)]
-struct LastExpiry(Timestamp);
-
-impl Record for LastExpiry {
-    const KIND: Kind = Kind::Upkeep;
-}
 
 impl Databases {
     /// Never ends.
@@ -29,15 +21,18 @@ impl Databases {
         let resume = async {
             loop {
                 env.sleep(RESUME_EVERY).await;
-                if let Err(error) = self.resume_changes().await {
+                if self.0.client.is_head()
+                    && let Err(error) = self.resume_changes().await
+                {
                     tracing::debug!(%error, "cannot look for unfinished schema changes");
                 }
             }
         };
         let expire = async {
+            let mut last = None;
             loop {
                 env.sleep(EXPIRE_EVERY / 10).await;
-                if let Err(error) = self.expire_if_due().await {
+                if let Err(error) = self.expire_if_due(&mut last).await {
                     tracing::warn!(%error, "cannot delete what has expired");
                 }
             }
@@ -45,19 +40,15 @@ impl Databases {
         futures::join!(resume, expire);
     }
 
-    async fn expire_if_due(&self) -> Result<()> {
+    /// `last` is when this pod last set out to.
+    async fn expire_if_due(&self, last: &mut Option<Timestamp>) -> Result<()> {
         let now = self.now().await?;
         self.0.catalog.forget_idle(now);
-        let is_due =
-            |last: Option<LastExpiry>| last.is_none_or(|last| now.since(last.0) >= EXPIRE_EVERY);
-        let take_turn = self.edit(|mut edit| async move {
-            if !is_due(edit.get("").await?) {
-                return Ok(false);
-            }
-            edit.put("", &LastExpiry(now));
-            edit.commit().await.and(Ok(true))
-        });
-        if take_turn.await? { self.expire(now).await } else { Ok(()) }
+        if !self.0.client.is_head() || last.is_some_and(|last| now.since(last) < EXPIRE_EVERY) {
+            return Ok(());
+        }
+        *last = Some(now);
+        self.expire(now).await
     }
 
     /// Deletes the sessions and operations that are too old at `now`, and the rows that row

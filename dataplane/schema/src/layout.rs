@@ -37,6 +37,11 @@ impl Layout {
         self.levels.last().expect("a layout has its own level").tag
     }
 
+    /// The table that it is interleaved in.
+    pub fn parent(&self) -> Option<Tag> {
+        self.levels.iter().nth_back(1).map(|level| level.tag)
+    }
+
     pub fn key_position(&self, column: usize) -> Option<usize> {
         self.key.iter().position(|part| part.column == column)
     }

@@ -3,12 +3,7 @@
 //! Where Spanner documents a limit, the figure is Spanner's, so that what works here works there.
 //! `docs/limits.md` shows this table. Tests hold the two together, and try each limit on both sides.
 
-use std::time::Duration;
-
 use crate::{Code, Column, Error, Result};
-
-/// How long old versions stay readable.
-pub const RETENTION: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Limit {

@@ -51,7 +51,7 @@ impl Engine {
             claim: claim.number,
         };
         let memory = (store.clone(), config.memtable_bytes());
-        let node = Node::open(env, disk, peers, memory, node_config).await?;
+        let node = Node::open(env, disk.clone(), peers, memory, node_config).await?;
         node.replica().found(&founding.founders).await?;
         let cluster = Cluster::new(
             env,
@@ -68,7 +68,8 @@ impl Engine {
             cluster.clone(),
             Map::new(config.seeds()),
         );
-        let databases = Databases::new(env.clone(), client.clone(), contact, config.query_bytes());
+        let databases =
+            Databases::new(env.clone(), disk, client.clone(), contact, config.query_bytes());
         let sized = client.clone();
         let processing_units = Arc::new(move || sized.map().processing_units);
         let api = Api::new(env.clone(), databases.clone(), toji_api::Config { processing_units });

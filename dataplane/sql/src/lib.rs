@@ -6,7 +6,7 @@
 //! | --- | --- |
 //! | `syntax` | text to a syntax tree |
 //! | `analyze` | names and types, giving a tree of `plan` nodes in the order that the text has |
-//! | `optimize` | key ranges, indexes, join order and join methods, on that same tree |
+//! | `optimize` | key ranges, indexes, joins and what runs where the rows are, on that same tree |
 //! | `execute` | runs the tree, pulling batches of rows |
 //!
 //! `functions` declares each function and operator once. `ddl` is a pure function from one
@@ -14,7 +14,8 @@
 //!
 //! Invariants:
 //! - Rows, sequences, the time and randomness come only through [`Host`]. Given the same answers
-//!   from it, a plan gives the same rows in the same order.
+//!   from it, a plan gives the same rows in the same order, wherever its fragments run and whether
+//!   or not it spills to disk.
 //! - Nothing here writes. DML reads, and then returns mutations.
 //! - The depth and the size of every tree are bounded, and what an operator keeps is charged to a
 //!   [`MemoryBudget`], so no statement can overflow the stack or exhaust the pod.
@@ -37,9 +38,9 @@ pub use ddl::{
     SchemaChange, Staged, Work, apply_ddl, check_ddl_syntax, parse_create_database, print_ddl,
     retention_period,
 };
-pub use execute::{Batch, Modification, Profile, Rows};
+pub use execute::{Batch, Modification, Profile, Rows, run_fragment};
 pub use functions::function_reference;
-pub use host::{Host, Read, split_columns};
+pub use host::{Host, Page, Pages, Read, Scratch, split_columns};
 pub use memory::MemoryBudget;
 pub use row_rules::{RowExpr, RowRules};
 pub use statement::{Parameter, Plan, StatementKind};

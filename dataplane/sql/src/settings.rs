@@ -9,6 +9,7 @@ use crate::functions::Zone;
 #[derive(Debug)]
 pub struct Settings {
     pub zone: Zone,
+    pub zone_name: Arc<str>,
     bundle: Option<Arc<ProtoBundle>>,
     /// Decoded on first use, since most statements need no descriptor.
     pool: OnceLock<DescriptorPool>,
@@ -17,8 +18,13 @@ pub struct Settings {
 impl Settings {
     pub fn of(schema: &Schema) -> Result<Self> {
         let zone = schema.text_option("default_time_zone").unwrap_or("America/Los_Angeles");
-        let bundle = schema.proto_bundle.clone();
-        Ok(Self { zone: Zone::parse(zone)?, bundle, pool: OnceLock::new() })
+        Ok(Self { bundle: schema.proto_bundle.clone(), ..Self::in_zone(zone)? })
+    }
+
+    /// With no proto bundle.
+    pub fn in_zone(name: &str) -> Result<Self> {
+        let zone = Zone::parse(name)?;
+        Ok(Self { zone, zone_name: name.into(), bundle: None, pool: OnceLock::new() })
     }
 
     fn pool(&self) -> &DescriptorPool {

@@ -93,7 +93,7 @@ impl Plan {
         let (relation, dml) = analyzed;
         let column_slots: Vec<_> = relation.columns.iter().map(|column| column.slot).collect();
         let output = column_slots.iter().copied().chain(dml.iter().flat_map(Dml::slots)).collect();
-        let root = Optimizer::new(&settings, parameters.len()).optimize(relation.node, output);
+        let root = Optimizer::new(&settings, parameters.len()).statement(relation.node, output);
         check_filtered_indexes(&root)?;
         let kind = match &statement {
             ast::Statement::Dml(_, dml) => match dml.action {
@@ -119,6 +119,20 @@ impl Plan {
 
     pub fn parameters(&self) -> &[Parameter] {
         &self.parameters
+    }
+
+    /// About how much memory it takes, with the views and the INFORMATION_SCHEMA rows in it.
+    pub fn memory_bytes(&self) -> usize {
+        let mut bytes = 0;
+        self.root.visit(&mut |node| {
+            bytes += size_of::<Node>() + node.output.len() * size_of::<Slot>();
+            for expr in node.kind.expressions() {
+                expr.visit(&mut |part| {
+                    bytes += size_of::<plan::Expr>() + part.as_constant().map_or(0, Value::size);
+                });
+            }
+        });
+        2 * bytes
     }
 
     /// Every table that it reads or writes.

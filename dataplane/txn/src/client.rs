@@ -316,7 +316,7 @@ impl Client {
         &self.0.node
     }
 
-    pub(crate) fn own_log(&self) -> LogId {
+    pub fn own_log(&self) -> LogId {
         self.0.node.config().log
     }
 

@@ -75,7 +75,12 @@ macro_rules! demand {
                     return futures::future::err(refusal).boxed();
                 }
             })?
-            $service::$method(&self.0, request)
+            let user = Credential::of(request.extensions()).map(|own| own.name.as_str().into());
+            let call = $service::$method(&self.0, request);
+            match user {
+                Some(user) => toji_database::as_user(user, call).boxed(),
+                None => call,
+            }
         }
     )+};
 }

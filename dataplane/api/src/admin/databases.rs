@@ -18,11 +18,8 @@ pub fn to_wire(info: &DatabaseInfo, now: Timestamp) -> Database {
         name: info.name.clone(),
         state: database::State::Ready.into(),
         create_time: info.created.map(time::to_wire),
-        version_retention_period: "1h".into(),
-        earliest_version_time: info
-            .created
-            .max(Some(now.minus(limits::RETENTION)))
-            .map(time::to_wire),
+        version_retention_period: info.retention.text.clone(),
+        earliest_version_time: Some(time::to_wire(info.earliest_version(now))),
         database_dialect: DatabaseDialect::GoogleStandardSql.into(),
         enable_drop_protection: info.drop_protection,
         ..Database::default()

@@ -44,7 +44,7 @@ impl<'a> Meter<'a> {
         let milliseconds = |time: Duration| format!("{:.2} msecs", time.as_secs_f64() * 1000.0);
         let figures = [
             ("rows_returned", results.rows().to_string()),
-            ("rows_scanned", profile.rows_scanned.to_string()),
+            ("rows_scanned", profile.rows_scanned().to_string()),
             ("elapsed_time", milliseconds(self.env.now() - started)),
             ("cpu_time", milliseconds(self.busy)),
         ];

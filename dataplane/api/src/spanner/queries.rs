@@ -107,7 +107,9 @@ impl Services {
             statement(self, &call.selected, call.resume, (database, plan.tables()))?;
         statement.within = within;
         call.results.start(prepared.row_type.clone(), from);
-        let mut rows = plan.query(&statement, plan.bind(request.params.as_ref())?);
+        let mut rows = plan
+            .query(&statement, plan.bind(request.params.as_ref())?)
+            .timed(mode == QueryMode::Profile);
         while let Some(batch) = meter.time(rows.next()).await? {
             call.results.add(&batch.into_values()).await?;
             if rows.is_done() {

@@ -2,12 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 use toji_encoding::{KeyRange, Span};
-use toji_schema::{Result, Schema, Tag};
+use toji_schema::{Result, Schema, State, Tag};
 use toji_txn::Read;
 
-use super::step::{ROWS_PER_STEP, Step};
+use super::step::Step;
 use crate::error::from_txn;
 use crate::records::Own;
+
+const ROWS_PER_STEP: usize = 4000;
 
 /// The rows of something that was interleaved, which have to be picked out from among others.
 #[derive(Serialize, Deserialize)]
@@ -35,6 +37,19 @@ impl Step<'_> {
                 _ => self.queue.garbage.push(Garbage { tag, remaining }),
             }
         }
+    }
+
+    /// A step that a cancellation overtook may have gone on to write entries of the index that it
+    /// was filling. `before` is the schema that the step had.
+    pub fn discard_again(&mut self, before: &Schema) {
+        let indexes =
+            before.tables().flat_map(|table| table.indexes.iter().map(move |own| (table, own)));
+        let now = &self.database.schema;
+        let gone = indexes.filter(|(table, index)| {
+            index.state != State::Public
+                && now.table(table.tag()).is_none_or(|table| table.index(index.tag()).is_none())
+        });
+        self.discard(before, &gone.map(|(_, index)| index.tag()).collect::<Vec<_>>());
     }
 
     /// Nothing writes to garbage, so finding it takes no locks.

@@ -1,34 +1,48 @@
 //! Online schema changes.
 //!
 //! Each database has a [`Queue`] of operations, which are carried out in steps. A step is one
-//! small transaction that begins by locking the queue, and stores its progress there. So any pod
-//! can take the next step, several at once do no harm, and a crash loses one step at most.
+//! transaction that begins by locking the queue, and stores its progress there. So any pod can
+//! take the next step, several at once do no harm, and a crash loses one step at most.
 //!
 //! A step applies as many statements as need no work on rows. One that does need it is *staged*:
 //!
 //! 1. Its write-only schema is stored. Every commit after that one maintains the new index or
 //!    obeys the new constraint, since a commit is held to the schema at its own timestamp.
-//! 2. Its work is done a page at a time, with the page locked like any transaction's.
+//! 2. Its work is done in passes over the table (`pass`). In each step, a few lanes each do a
+//!    bounded share of the pass (`lane`), all of which can be done again without harm.
 //! 3. Its final schema is stored, or, if the work failed or was cancelled, the one that undoes it.
 
 mod garbage;
+mod lane;
+mod pass;
 mod step;
+mod survey;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use bytes::Bytes;
 use garbage::Garbage;
+use lane::LANES;
+use parking_lot::Mutex;
+use pass::Position;
 use serde::{Deserialize, Serialize};
 use step::Step;
+pub(crate) use survey::Survey;
 use toji_encoding::Timestamp;
 use toji_encoding::key::DatabaseId;
 use toji_schema::{Code, Error, Result, Schema, Tag};
-use toji_sql::{SchemaChange, Staged};
+use toji_sql::{Staged, apply_ddl};
 use toji_txn::Begin;
+use tokio::sync::Semaphore;
+use tokio::task::{AbortHandle, JoinHandle};
 
 use crate::records::{Edit, Kind, Own, Record};
 use crate::{Databases, DdlProgress, DdlStatement, Operation, OperationKind, Page, limits, names};
+
+/// A step may be long, or wait for a row's lock, and a user's call must not wait behind it.
+const BEFORE_STEPS: Begin = Begin { priority: Some(Timestamp(0)), request: None };
 
 /// What remains to be done to a database. There is no record while nothing does.
 #[derive(Default, Serialize, Deserialize)]
@@ -42,12 +56,26 @@ pub(crate) struct Queue {
     updated: Timestamp,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-struct Position {
-    /// An index into the stage's work.
-    work: usize,
-    /// The first key that it has not reached.
-    key: Bytes,
+/// What all the schema changes on one pod share.
+pub(crate) struct Changes {
+    lanes: Semaphore,
+    /// For all the lanes together.
+    pub memory_bytes: AtomicUsize,
+    /// For each database, the task that last began to take its steps.
+    drivers: Mutex<BTreeMap<String, AbortHandle>>,
+}
+
+impl Default for Changes {
+    fn default() -> Self {
+        Self { lanes: Semaphore::new(LANES), memory_bytes: 0.into(), drivers: Mutex::default() }
+    }
+}
+
+impl Changes {
+    /// How much a lane sorts and writes at once. It is copied on its way into a file.
+    fn lane_bytes(&self) -> usize {
+        (self.memory_bytes.load(Relaxed) / LANES / 2).min(32 << 20)
+    }
 }
 
 /// The staged statement. It is kept apart from the queue because it is large and does not change.
@@ -68,20 +96,6 @@ impl Record for Queue {
 
 impl Record for Stage {
     const KIND: Kind = Kind::ChangeStage;
-}
-
-/// What one statement does to a schema.
-pub(crate) fn plan(
-    schema: &Schema,
-    id: &str,
-    text: &str,
-    descriptors: &[u8],
-) -> Result<SchemaChange> {
-    let change = toji_sql::apply_ddl(schema, id, text, descriptors)?;
-    if toji_sql::retention_period(&change.schema) > limits::RETENTION {
-        return Err(Error::unimplemented("a version_retention_period longer than 1h"));
-    }
-    Ok(change)
 }
 
 impl Edit {
@@ -108,7 +122,7 @@ impl Databases {
             names::check_new_id("operation", id, 1..=128, "_")?;
         }
         statements.iter().try_for_each(|text| toji_sql::check_ddl_syntax(text))?;
-        let submit = self.edit(|edit| async move {
+        let submit = self.edit_as(BEFORE_STEPS, |edit| async move {
             let id = operation_id.map_or_else(|| self.new_operation_id(edit.began()), String::from);
             let operation = format!("{name}/operations/{id}");
             let mut step = Step::begin(self, edit, name).await?;
@@ -129,10 +143,12 @@ impl Databases {
                 outcome: None,
             })
             .await?;
-            Ok((operation, step.commit().await?))
+            // Whoever drives an earlier operation goes on to this one.
+            let is_first = step.queue.operations.len() <= 1;
+            Ok((operation, step.commit().await? && is_first))
         });
-        let (operation, has_more) = submit.await?;
-        let driver = has_more.then(|| self.drive_changes(name));
+        let (operation, needs_driver) = submit.await?;
+        let driver = needs_driver.then(|| self.drive_changes(name));
         let mut found = self.operation(&operation).await?;
         if let (Some(driver), None) = (driver, &found.outcome) {
             tokio::time::timeout(QUICK, driver).await.ok();
@@ -158,7 +174,7 @@ impl Databases {
             for progress in queued {
                 for statement in &progress.statements[progress.applied..] {
                     let Ok(change) =
-                        plan(&schema, &id, &statement.text, &progress.proto_descriptors)
+                        apply_ddl(&schema, &id, &statement.text, &progress.proto_descriptors)
                     else {
                         break;
                     };
@@ -166,7 +182,7 @@ impl Databases {
                 }
             }
             let describe = |text: String| {
-                let change = plan(&schema, &id, &text, &descriptors)?;
+                let change = apply_ddl(&schema, &id, &text, &descriptors)?;
                 schema = change.schema;
                 let (action, entity_type) = (change.action.into(), change.entity_type.into());
                 Ok(DdlStatement {
@@ -188,9 +204,7 @@ impl Databases {
             return Ok(());
         }
         let name = names::parent(operation);
-        // It must not queue behind the very steps that it is to stop.
-        let first = Begin { priority: Some(Timestamp(0)), request: None };
-        let cancel = self.edit_as(first, |edit| async move {
+        let cancel = self.edit_as(BEFORE_STEPS, |edit| async move {
             let mut step = Step::begin(self, edit, name).await?;
             step.fail(operation, Error::new(Code::Cancelled, "The operation was cancelled"))
                 .await?;
@@ -208,28 +222,43 @@ impl Databases {
         let (now, page) = (self.now().await?, Page { after: "", size: 16 });
         for queue in self.list("", page, |queue: &Queue| now.since(queue.updated) > STALLED).await?
         {
-            self.drive_changes(&queue.database);
+            let drivers = || self.0.changes.drivers.lock();
+            if drivers().get(&queue.database).is_none_or(AbortHandle::is_finished) {
+                self.drive_changes(&queue.database);
+            }
         }
         Ok(())
     }
 
-    fn drive_changes(&self, name: &str) -> tokio::task::JoinHandle<()> {
-        let (databases, name) = (self.clone(), name.to_owned());
-        tokio::spawn(async move {
-            let (databases, name) = (&databases, name.as_str());
-            let take_step = |edit| async move {
-                let mut step = Step::begin(databases, edit, name).await?;
-                step.advance().await?;
-                step.commit().await
-            };
-            loop {
-                match databases.edit(take_step).await {
-                    Ok(true) => {}
-                    Ok(false) => break,
-                    Err(error) if error.code == Code::NotFound => break,
-                    Err(error) => break tracing::warn!(name, %error, "a schema change is paused"),
-                }
+    fn drive_changes(&self, name: &str) -> JoinHandle<()> {
+        let (databases, own_name) = (self.clone(), name.to_owned());
+        let driver = tokio::spawn(async move {
+            if let Err(error) = databases.take_steps(&own_name).await
+                && error.code != Code::NotFound
+            {
+                tracing::warn!(name = own_name, %error, "a schema change is paused");
             }
-        })
+        });
+        let mut drivers = self.0.changes.drivers.lock();
+        drivers.retain(|_, driver| !driver.is_finished());
+        drivers.insert(name.to_owned(), driver.abort_handle());
+        driver
+    }
+
+    async fn take_steps(&self, name: &str) -> Result<()> {
+        // The schema of the last step that did not commit.
+        let overtaken = &Mutex::new(None::<Arc<Schema>>);
+        let take_step = |edit| async move {
+            let mut step = Step::begin(self, edit, name).await?;
+            let before =
+                overtaken.lock().get_or_insert_with(|| step.database.schema.clone()).clone();
+            step.discard_again(&before);
+            step.advance().await?;
+            step.commit().await
+        };
+        while self.edit(take_step).await? {
+            overtaken.lock().take();
+        }
+        Ok(())
     }
 }

@@ -1,28 +1,35 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use toji_encoding::{CellSet, KeyRange, Span, record};
+use toji_encoding::{KeyRange, Timestamp, record};
 use toji_schema::{Error, Result, Schema, State, Table, Tag};
-use toji_sql::{SchemaChange, Work};
-use toji_txn::{Lock, Read};
+use toji_sql::{SchemaChange, Work, apply_ddl};
+use toji_txn::{CatalogVersion, Keep};
+use tokio::task::JoinSet;
 
-use super::{Position, Queue, Stage, plan};
+use super::lane::{LANES, Lane, lock_rows};
+use super::pass::{Pass, Position, pieces};
+use super::{Queue, Stage};
+use crate::catalog::Opened;
+use crate::directory::Retention;
 use crate::error::{from_txn, is_transient};
 use crate::records::{Edit, Own, Record};
-use crate::statement::{Rows, Writing, pairs};
-use crate::write::{Origin, Writer};
-use crate::{Database, Databases, DdlProgress, Operation, OperationKind, Statement, names};
+use crate::{Database, Databases, DdlProgress, Operation, OperationKind, names};
 
-/// Few enough that a writer never waits long for their locks.
-pub(super) const ROWS_PER_STEP: usize = 500;
+/// Under this name a comparison keeps the versions that it reads.
+const KEEPER: &str = "backfill";
 
 /// One transaction on a database's queue.
 pub(super) struct Step<'a> {
     pub databases: &'a Databases,
     pub edit: Edit,
-    /// As the step found it.
+    /// As the step found it, at `now` and under `catalog`.
     pub database: Arc<Database>,
+    now: Timestamp,
+    catalog: CatalogVersion,
     pub queue: Queue,
+    /// That of the schema that it stores, if it stores one.
+    retention: Option<Retention>,
 }
 
 impl<'a> Step<'a> {
@@ -30,17 +37,33 @@ impl<'a> Step<'a> {
         // Dropping the database deletes the queue, so this lock keeps that out too.
         let queue = edit.get(name).await?;
         let queue = queue.unwrap_or_else(|| Queue { database: name.into(), ..Queue::default() });
-        let database = databases.open_now(name).await?.database;
+        let stamp = databases.0.client.now().await.map_err(from_txn)?;
+        let Opened { database, catalog } = databases.0.catalog.open(name, stamp).await?;
         let version = edit.row(Own::Version.key(database.id)).await?;
         let version: Option<u64> = version.map(|row| record::decode(&row.value)).transpose()?;
         if version != Some(database.schema.version) {
             return Err(crate::error::aborted("the schema changed"));
         }
-        Ok(Self { databases, edit, database, queue })
+        Ok(Self {
+            databases,
+            edit,
+            database,
+            now: stamp.timestamp,
+            catalog,
+            queue,
+            retention: None,
+        })
     }
 
     /// Tells whether there is more to do.
     pub async fn commit(mut self) -> Result<bool> {
+        if let Some(retention) = self.retention.take()
+            && retention != Retention::of(&self.database.schema)
+        {
+            let mut info = self.edit.database(&self.database.name).await?;
+            self.edit.retain(&mut info, retention, self.now);
+            self.edit.put(&info.name, &info);
+        }
         let has_more = !self.queue.operations.is_empty() || !self.queue.garbage.is_empty();
         match has_more {
             true => self.edit.put(&self.database.name, &self.queue),
@@ -75,30 +98,60 @@ impl<'a> Step<'a> {
         let Some(name) = self.queue.operations.front().cloned() else {
             return self.erase_garbage().await;
         };
-        let Some(position) = &self.queue.position else {
-            let operation = self.operation(&name).await?;
+        let mut operation = self.operation(&name).await?;
+        let Some(mut position) = self.queue.position.take() else {
             return self.apply_statements(operation, Schema::clone(&self.database.schema)).await;
         };
-        let (stage, at) = (self.stage().await?, position.work);
-        let Some(work) = stage.staged.work.get(at) else {
-            let mut operation = self.operation(&name).await?;
-            progress_of(&mut operation).applied += 1;
-            self.leave_stage(&stage.staged.write_only, &stage.dropped);
-            return self.apply_statements(operation, stage.done).await;
-        };
-        match self.work_on_page(work, position.key.clone()).await {
-            Ok(Some(key)) => self.queue.position = Some(Position { work: at, key }),
-            Ok(None) => {
-                let mut operation = self.operation(&name).await?;
-                progress_of(&mut operation).percent =
-                    (100 * (at + 1) / (stage.staged.work.len() + 1)) as u8;
-                self.edit.put(&name, &operation);
-                self.enter_work(&stage, at + 1);
+        let stage = self.stage().await?;
+        let (all, at) = (&stage.staged.work, position.work);
+        let outcome = self.work(&mut position, &all[at]).await;
+        let done = at as f64 + position.progress(&self.database, &all[at]);
+        self.queue.position = Some(position);
+        match outcome {
+            Ok(true) => self.store_staged(&stage),
+            Ok(false) if at + 1 < all.len() => self.enter_work(&stage, at + 1),
+            Ok(false) => {
+                progress_of(&mut operation).applied += 1;
+                self.leave_stage(&stage.staged.write_only, &stage.dropped);
+                return self.apply_statements(operation, stage.done).await;
             }
             Err(error) if is_transient(&error) => return Err(error),
-            Err(error) => self.fail(&name, error).await?,
+            Err(error) => return self.fail(&name, error).await,
+        }
+        let percent = (99.0 * done / all.len() as f64) as u8;
+        if percent > progress_of(&mut operation).percent {
+            progress_of(&mut operation).percent = percent;
+            self.edit.put(&name, &operation);
         }
         Ok(())
+    }
+
+    /// Has each lane do some of the pass, and says whether there is more to this work.
+    async fn work(&mut self, position: &mut Position, work: &Work) -> Result<bool> {
+        if position.pass == Pass::Compare && position.compared_at.is_none() {
+            position.compared_at = Some(self.now);
+            self.edit.put_key(Keep::key(self.database.id, KEEPER), &Keep::Since(self.now));
+        }
+        let lane = Lane {
+            databases: self.databases.clone(),
+            opened: Opened { database: self.database.clone(), catalog: self.catalog },
+            work: work.clone(),
+            pass: position.pass,
+            at: position.compared_at.unwrap_or(self.now),
+        };
+        let mut lanes = JoinSet::new();
+        for (order, piece) in position.pieces.drain(..position.pieces.len().min(LANES)).enumerate()
+        {
+            let done = lane.clone().run(piece.clone());
+            lanes.spawn(async move { (order, piece, done.await) });
+        }
+        // All are waited for even if one fails, so that none writes after the change is undone.
+        let mut results = lanes.join_all().await;
+        results.sort_by_key(|result| result.0);
+        for (_, piece, done) in results {
+            position.note(piece, work.table(), done?);
+        }
+        Ok(!position.pieces.is_empty() || position.go_on(&self.database, work)?)
     }
 
     /// Ends a queued operation. The statements that it has applied stay.
@@ -128,7 +181,7 @@ impl<'a> Step<'a> {
         while let Some(statement) = progress.statements.get(progress.applied) {
             let id = names::id(&self.database.name);
             let SchemaChange { schema: done, staged, dropped, .. } =
-                match plan(&schema, id, &statement.text, &progress.proto_descriptors) {
+                match apply_ddl(&schema, id, &statement.text, &progress.proto_descriptors) {
                     Ok(change) => change,
                     Err(error) => {
                         outcome = Err(error);
@@ -162,76 +215,74 @@ impl<'a> Step<'a> {
     }
 
     fn store(&mut self, schema: Schema) {
+        self.retention = Some(Retention::of(&schema));
         self.edit.put_schema(self.database.id, schema, self.database.schema.version + 1);
     }
 
-    /// A new foreign key is checked through indexes, so it waits until they are filled.
     fn enter_work(&mut self, stage: &Stage, work: usize) {
-        let remaining = &stage.staged.work[work..];
+        let table = stage.staged.write_only.table(stage.staged.work[work].table());
+        let layout = &table.expect("the work is for this schema").layout;
+        let whole = KeyRange::prefix(&layout.stored_key(self.database.id, []));
+        let stretches = self.databases.0.client.map().owners_of(&whole).into_iter();
+        let cuts = stretches.map(|(_, stretch)| stretch.start).collect();
+        self.queue.position = Some(Position::new(work, pieces(&self.database, layout, cuts)));
+        self.store_staged(stage);
+    }
+
+    /// Stores the schema that the position calls for. A change to a table aborts the transactions
+    /// that used it, so once this commits, none that goes by the old rules can.
+    fn store_staged(&mut self, stage: &Stage) {
+        let Some(position) = &self.queue.position else { return };
+        let remaining = &stage.staged.work[position.work..];
+        let awaits_index = remaining.iter().any(|work| matches!(work, Work::BackfillIndex { .. }));
+        let filling = match remaining[0] {
+            Work::BackfillIndex { index, .. } if position.pass == Pass::Fill => Some(index),
+            _ => None,
+        };
         let mut schema = stage.staged.write_only.clone();
-        if remaining.iter().any(|work| matches!(work, Work::BackfillIndex { .. })) {
-            for table in stage.staged.write_only.tables() {
-                if table.foreign_keys.iter().any(|key| key.state == State::WriteOnly) {
-                    let mut table = Table::clone(table);
-                    table
-                        .foreign_keys
-                        .iter_mut()
-                        .for_each(|key| key.enforced &= key.state == State::Public);
-                    schema.put_table(table);
-                }
+        for tag in stage.staged.work.iter().map(Work::table) {
+            let Some(mut table) = schema.table(tag).map(|table| Table::clone(table)) else {
+                continue;
+            };
+            // A new foreign key is checked through indexes, so it waits until they are filled.
+            for key in table.foreign_keys.iter_mut().filter(|key| key.state != State::Public) {
+                key.enforced &= !awaits_index;
             }
+            for index in
+                table.indexes.iter_mut().filter(|own| own.unique && Some(own.tag()) == filling)
+            {
+                index.state = State::Filling;
+            }
+            schema.put_table(table);
         }
         schema.version = self.database.schema.version;
         if schema != *self.database.schema {
             self.store(schema);
         }
-        self.queue.position = Some(Position { work, key: Bytes::new() });
     }
 
     fn leave_stage(&mut self, schema: &Schema, dropped: &[Tag]) {
         self.queue.position = None;
         self.edit.delete(Stage::key(&self.database.name));
+        self.edit.delete(Keep::key(self.database.id, KEEPER));
         self.discard(schema, dropped);
     }
 
     /// Tables that have no rows are locked, so that they stay that way until the step commits.
     async fn has_rows(&self, work: &[Work]) -> Result<bool> {
         for table in
-            work.iter().map(table_of).filter(|&tag| self.database.schema.table(tag).is_some())
+            work.iter().map(Work::table).filter(|&tag| self.database.schema.table(tag).is_some())
         {
             let first = self.databases.stretch(&self.database, table, Bytes::new(), 1).await?;
             if first.has_rows || first.next.is_some() {
                 return Ok(true);
             }
-            let (rows, rest) = self.lock_rows(table, first.range).await?;
+            let (rows, rest) = lock_rows(&self.edit.txn, table, first.range).await?;
             if !rows.is_empty() || rest.is_some() {
                 return Ok(true);
             }
         }
         Ok(false)
-    }
-
-    /// Returns where the next page begins, if there is one.
-    async fn work_on_page(&mut self, work: &Work, start: Bytes) -> Result<Option<Bytes>> {
-        let table = table_of(work);
-        let page = self.databases.stretch(&self.database, table, start, ROWS_PER_STEP).await?;
-        let (rows, rest) = self.lock_rows(table, page.range).await?;
-        let writing = Writing::new(&self.edit.txn, Arc::default());
-        let statement =
-            Statement::new(self.databases, self.database.clone(), self.edit.began(), Some(writing));
-        let written = Writer::new(&statement, Origin::Dml).work_on(work, table, rows).await?;
-        drop(statement);
-        self.edit.writes.extend(written.buffer.into_writes().0);
-        Ok(rest.or(page.next))
-    }
-
-    /// Also gives where the rest of the range begins, if one page did not cover it.
-    async fn lock_rows(&self, table: Tag, range: KeyRange) -> Result<(Rows, Option<Bytes>)> {
-        let max_rows = 2 * ROWS_PER_STEP;
-        let mut read = Read { tags: vec![table], max_rows, ..Read::new([Span::Range(range)]) };
-        let lock = Lock { cells: CellSet::ALL, exclusive: false };
-        let rows = pairs(self.edit.txn.read(&mut read, lock).await.map_err(from_txn)?);
-        Ok((rows, read.spans.front().map(|span| span.start().clone())))
     }
 
     async fn operation(&self, name: &str) -> Result<Operation> {
@@ -249,15 +300,4 @@ fn progress_of(operation: &mut Operation) -> &mut DdlProgress {
         OperationKind::UpdateDdl(progress) => progress,
         _ => unreachable!("only schema changes are queued"),
     }
-}
-
-fn table_of(work: &Work) -> Tag {
-    use Work::*;
-    let (BackfillIndex { table, .. }
-    | BackfillColumn { table, .. }
-    | ValidateColumn { table, .. }
-    | ValidateCheck { table, .. }
-    | ValidateForeignKey { table, .. }
-    | ValidateParent { table }) = work;
-    *table
 }

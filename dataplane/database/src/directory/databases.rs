@@ -3,7 +3,8 @@ use toji_encoding::Timestamp;
 use toji_encoding::key::DatabaseId;
 use toji_schema::{Code, Error, Result, Schema};
 
-use crate::change::{self, Queue, Stage};
+use super::Retention;
+use crate::change::{Queue, Stage};
 use crate::names::{self, DATABASE};
 use crate::records::{Edit, Kind, Record};
 use crate::{Databases, Operation, OperationKind, Page, Session};
@@ -15,6 +16,7 @@ pub struct DatabaseInfo {
     pub id: DatabaseId,
     pub drop_protection: bool,
     pub created: Option<Timestamp>,
+    pub retention: Retention,
 }
 
 impl Record for DatabaseInfo {
@@ -54,6 +56,7 @@ impl Edit {
         self.delete(Stage::key(name));
         self.delete_range(Operation::under(&format!("{name}/")));
         self.delete_range(Session::under(&format!("{name}/")));
+        self.delete_range(toji_txn::Keep::keys_of(database.id));
         self.delete_range(database.id.range());
         Ok(())
     }
@@ -85,7 +88,7 @@ impl Databases {
         names::check_new_id("database", &id, 2..=30, "-_")?;
         let build = move || {
             statements.iter().try_fold(Schema::default(), |schema, statement| {
-                change::plan(&schema, &id, statement, &proto_descriptors).map(|c| c.schema)
+                toji_sql::apply_ddl(&schema, &id, statement, &proto_descriptors).map(|c| c.schema)
             })
         };
         let schema = &self.0.env.compute(build).await?;
@@ -97,8 +100,15 @@ impl Databases {
             }
             let last = edit.get::<LastDatabaseId>("").await?;
             let id = last.map_or(DatabaseId::FIRST_USER, |last| DatabaseId(last.0.0 + 1));
-            let info =
-                DatabaseInfo { name: name.into(), id, drop_protection: false, created: None };
+            let retention = Retention::of(schema);
+            let mut info = DatabaseInfo {
+                name: name.into(),
+                id,
+                drop_protection: false,
+                created: None,
+                retention,
+            };
+            edit.retain(&mut info, Retention::of(schema), Timestamp(0));
             edit.put("", &LastDatabaseId(id));
             edit.put(name, &info);
             edit.put_schema(id, schema.clone(), 1);

@@ -3,9 +3,11 @@
 mod databases;
 mod instances;
 mod operations;
+mod retention;
 mod sessions;
 
 pub use databases::DatabaseInfo;
 pub use instances::Instance;
 pub use operations::{DdlProgress, DdlStatement, Operation, OperationKind};
+pub use retention::Retention;
 pub use sessions::Session;

@@ -1,20 +1,23 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Bound::{Included, Unbounded};
 
 use bytes::Bytes;
-use toji_encoding::{KeyRange, Span, row};
+use toji_encoding::{KeyRange, Span, key, row};
 use toji_schema::{Error, Result, Tag, sort_spans};
 use toji_txn::{Change, Expect, Read, Slots, Write};
 
 use super::expectation::Expectation;
 use crate::Database;
+use crate::paging::{covered, put_back, side_of};
 use crate::statement::Rows;
 
 /// Writes that are not committed yet, with one entry for each key.
 #[derive(Clone, Default)]
 pub(crate) struct Buffer {
     pub(super) entries: BTreeMap<Bytes, Entry>,
-    /// Ranges whose committed rows are all deleted. Entries count on top of them.
-    pub(super) cleared: Vec<KeyRange>,
+    /// Disjoint ranges, from start to end, whose committed rows are all deleted. Entries count on
+    /// top of them.
+    cleared: BTreeMap<Bytes, Bytes>,
     /// Of all that was written, even if it was then overwritten.
     pub(super) bytes: usize,
 }
@@ -86,7 +89,23 @@ impl Buffer {
     }
 
     pub(super) fn is_cleared(&self, key: &[u8]) -> bool {
-        self.cleared.iter().any(|range| range.contains(key))
+        let before = self.cleared.range::<[u8], _>((Unbounded, Included(key))).next_back();
+        before.is_some_and(|(_, end)| key < &end[..])
+    }
+
+    pub(super) fn clear(&mut self, KeyRange { mut start, mut end }: KeyRange) {
+        while let Some((from, to)) = self.cleared.range::<Bytes, _>(..=&end).next_back()
+            && *to >= start
+        {
+            let (from, to) = (from.clone(), to.clone());
+            self.cleared.remove(&from);
+            (start, end) = (start.min(from), end.max(to));
+        }
+        self.cleared.insert(start, end);
+    }
+
+    fn cleared(&self) -> impl Iterator<Item = KeyRange> {
+        self.cleared.iter().map(|(start, end)| KeyRange::new(start.clone(), end.clone()))
     }
 
     /// Takes in the writes of a statement, whose entries already include those that they replace.
@@ -95,45 +114,54 @@ impl Buffer {
             *self = later;
             return;
         }
+        later.cleared().for_each(|range| self.clear(range));
         self.entries.extend(later.entries);
-        self.cleared.extend(later.cleared);
         self.bytes += later.bytes;
     }
 
-    /// A page of `read` as it is after these writes. `covered` is what the page dealt with.
-    pub fn overlay(&self, mut rows: Rows, covered: &[Span], read: &Read) -> Result<Rows> {
+    /// A page of `read` as it is after these writes. `asked` are the spans that it had before.
+    /// If there are more writes than fit in a page, the rest of the page is left to be read again.
+    pub fn overlay(&self, mut rows: Rows, asked: VecDeque<Span>, read: &mut Read) -> Result<Rows> {
         rows.retain(|(key, _)| !self.is_cleared(key));
         let within = |span: &Span| match span {
             Span::Key(key) => self.entries.range::<Bytes, _>(key..=key),
             Span::Range(range) => self.entries.range::<Bytes, _>(&range.start..&range.end),
         };
         let wanted = |entry: &Entry| read.tags.is_empty() || read.tags.contains(&entry.tag);
+        let (covered, reverse) = (covered(asked, read), read.reverse);
+        let mut entries = covered.iter().flat_map(within).filter(|(_, entry)| wanted(entry));
         let mut entries =
-            covered.iter().flat_map(within).filter(|(_, entry)| wanted(entry)).peekable();
+            std::iter::from_fn(|| if reverse { entries.next_back() } else { entries.next() })
+                .peekable();
         if entries.peek().is_none() {
             return Ok(rows);
         }
         let mut page = BTreeMap::from_iter(rows);
-        for (key, entry) in entries {
+        for (key, entry) in entries.by_ref().take(read.max_rows.max(1)) {
             let cells = entry.applied_to(page.remove(key))?;
             page.extend(cells.map(|cells| (key.clone(), cells)));
         }
-        Ok(if read.reverse { page.into_iter().rev().collect() } else { page.into_iter().collect() })
+        if let Some((next, _)) = entries.next() {
+            let edge = if reverse { key::successor(next).into() } else { next.clone() };
+            let rest = side_of(edge, reverse);
+            page.retain(|key, _| !rest.contains(key));
+            let unread = covered.iter().filter_map(|span| span.clip(&rest)).collect();
+            put_back(&mut read.spans, unread, reverse);
+        }
+        Ok(if reverse { page.into_iter().rev().collect() } else { page.into_iter().collect() })
     }
 
     /// The committed keys that are changed.
     pub fn spans(&self) -> Vec<Span> {
         let changed = self.entries.iter().filter(|(_, entry)| entry.change != Change::Check);
         let keys = changed.map(|(key, _)| Span::Key(key.clone()));
-        let mut spans = keys.chain(self.cleared.iter().cloned().map(Span::Range)).collect();
+        let mut spans = keys.chain(self.cleared().map(Span::Range)).collect();
         sort_spans(&mut spans);
         spans
     }
 
     pub fn into_writes(self) -> (Vec<Write>, Expectations) {
-        let mut cleared = self.cleared.into_iter().map(Span::Range).collect();
-        sort_spans(&mut cleared);
-        let mut cleared = cleared.iter().map(Span::to_range).peekable();
+        let mut cleared = self.cleared().collect::<Vec<_>>().into_iter().peekable();
         let clear = |range: KeyRange| Write::new(range.start, Change::DeleteUntil(range.end));
         let (mut writes, mut expectations) = (Vec::with_capacity(self.entries.len()), Vec::new());
         for (key, entry) in self.entries.into_iter().filter(|(_, entry)| entry.needs_write()) {

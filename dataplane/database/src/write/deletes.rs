@@ -126,7 +126,7 @@ impl<'a> Writer<'a> {
             self.entry_mut(&Key::stored(key, rules.table.tag()), 0)?.delete();
         }
         self.changes.range_mut::<Bytes, _>(bounds()).for_each(|(_, change)| change.after = None);
-        self.own.cleared.push(range);
+        self.own.clear(range);
         Ok(())
     }
 }

@@ -2,13 +2,14 @@
 //!
 //! A unique index has one key for all the rows that would clash. While it is write-only, old rows
 //! may really clash, and the entry at a row's key may be another row's or be missing. So then each
-//! entry is read, and its owner checked, before it is touched.
+//! entry is read, and its owner checked, before it is touched. But while it is being filled in bulk,
+//! a row's entry may be yet to arrive, so one that goes is deleted unseen, whoever's it is.
 
 use bytes::Bytes;
 use toji_schema::{Index, Result, State, Table, Value};
 
 use super::rows::check_key_size;
-use super::{Key, Rule, Writer};
+use super::{Change, Key, Rule, Writer};
 
 /// A row's entry in an index.
 pub(super) struct IndexEntry<'a> {
@@ -25,7 +26,7 @@ pub(super) struct IndexEntry<'a> {
 
 impl IndexEntry<'_> {
     fn may_be_anothers(&self) -> bool {
-        self.index.unique && self.index.state == State::WriteOnly
+        self.index.unique && self.index.state != State::Public
     }
 }
 
@@ -70,8 +71,18 @@ impl<'a> Writer<'a> {
         let gone: Vec<_> = gone.collect();
         self.fetch_unsure(&gone).await?;
         for entry in gone {
-            let is_removed = self.exists(&entry.key) == Some(false);
-            if !is_removed && (!entry.may_be_anothers() || self.is_owner(&entry)?) {
+            let is_removed = match entry.index.state {
+                State::Public => self.exists(&entry.key) == Some(false),
+                _ => self
+                    .own
+                    .entries
+                    .get(&entry.key.bytes)
+                    .is_some_and(|own| own.change == Change::Delete),
+            };
+            let is_spared = entry.may_be_anothers()
+                && entry.index.state == State::WriteOnly
+                && !self.is_owner(&entry)?;
+            if !is_removed && !is_spared {
                 self.count(1)?;
                 self.entry_mut(&entry.key, 0)?.delete();
             }

@@ -28,15 +28,17 @@ use std::collections::{BTreeMap, BTreeSet};
 pub(crate) use buffer::Buffer;
 use buffer::Entry;
 use bytes::Bytes;
-pub(crate) use expectation::layout_of;
 use expectation::{Expectation, Rule};
+pub(crate) use expectation::{describe_key, layout_of};
+pub(crate) use rows::check_key_size;
 pub(crate) use rules::Rules;
 use toji_encoding::{CellSet, Span};
 use toji_schema::{Layout, Mutation, Result, Tag, Value};
 use toji_txn::{Change, Lock, Read, Slots};
 
 use crate::error::{from_txn, is_transient};
-use crate::statement::{Rows, Writing, covered, pairs};
+use crate::paging::{put_back, take_leading};
+use crate::statement::{Rows, Writing, pairs};
 use crate::{Database, Statement, limits};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -280,10 +282,13 @@ impl<'a> Writer<'a> {
 
     /// A page of rows as they are now.
     async fn scan(&self, read: &mut Read, lock: Lock) -> Result<Rows> {
-        let asked = read.spans.clone();
-        let rows = pairs(self.writing.txn.read(read, lock).await.map_err(from_txn)?);
-        let covered = covered(asked, read);
-        self.own.overlay(self.writing.earlier.overlay(rows, &covered, read)?, &covered, read)
+        let asked = take_leading(&mut read.spans, read.reverse);
+        let mut page = Read { spans: asked.clone(), tags: read.tags.clone(), ..*read };
+        let rows = pairs(self.writing.txn.read(&mut page, lock).await.map_err(from_txn)?);
+        let rows = self.writing.earlier.overlay(rows, asked.clone(), &mut page)?;
+        let rows = self.own.overlay(rows, asked, &mut page)?;
+        put_back(&mut read.spans, page.spans, read.reverse);
+        Ok(rows)
     }
 
     async fn confirm_expectations(&mut self) -> Result<()> {

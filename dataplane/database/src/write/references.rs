@@ -75,6 +75,8 @@ impl<'a> Writer<'a> {
             for (stored, cells) in self.scan(&mut read, lock).await? {
                 rows.push(layout.decode(from, &stored, &cells)?);
             }
+            // The transaction may have deleted many of the rows that are there.
+            read.max_rows = read.max_rows.saturating_mul(4);
         }
         Ok(rows)
     }

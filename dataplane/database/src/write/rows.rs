@@ -154,6 +154,7 @@ impl<'a> Writer<'a> {
                 }
                 (WriteKind::Update, None) => {
                     self.require(&key, update_rule)?;
+                    self.note_seen(&key)?;
                     self.patch(rules, &given, &key, &row)?;
                 }
                 (WriteKind::InsertOrUpdate, None) => {
@@ -161,7 +162,7 @@ impl<'a> Writer<'a> {
                         self.insert(rules, &given, &key, row).await?;
                     } else {
                         self.require_parent(&rules.table, &row)?;
-                        self.upsert(rules, &given, &key, &row)?;
+                        self.patch(rules, &given, &key, &row)?;
                     }
                 }
             }
@@ -218,28 +219,23 @@ impl<'a> Writer<'a> {
         let is_affected =
             |_: &str, check: &toji_sql::RowExpr| check.columns().iter().any(|&c| changed[c]);
         rules.check(self.statement, &row, is_affected).await?;
+        self.note_seen(key)?;
         self.patch(rules, &changed, key, &row)?;
         self.track(rules, key, Some(before), Some(row));
         Ok(())
     }
 
-    /// Sets the `changed` columns of a row that exists.
-    fn patch(
-        &mut self,
-        rules: &'a Rules,
-        changed: &[bool],
-        key: &Key,
-        row: &[Value],
-    ) -> Result<()> {
+    /// Notes that a row was just read, so that writing it will lock only the cells that change.
+    fn note_seen(&mut self, key: &Key) -> Result<()> {
         let entry = self.entry_mut(key, 0)?;
         if entry.change == Change::Check {
             entry.expectation.get_or_insert(Expectation { rule: Rule::Seen, order: 0 });
         }
-        self.upsert(rules, changed, key, row)
+        Ok(())
     }
 
     /// Sets the `changed` columns of a row, which is created if need be.
-    fn upsert(
+    fn patch(
         &mut self,
         rules: &'a Rules,
         changed: &[bool],
@@ -298,7 +294,7 @@ impl<'a> Writer<'a> {
     }
 }
 
-pub(super) fn check_key_size(layout: &Layout, row: &[Value]) -> Result<()> {
+pub(crate) fn check_key_size(layout: &Layout, row: &[Value]) -> Result<()> {
     let size = |value: &Value| match value {
         Value::String(text) => text.len(),
         Value::Bytes(bytes) => bytes.len(),

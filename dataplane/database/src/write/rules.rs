@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use toji_schema::{Error, ForeignKey, OnDelete, Result, Schema, Table, Tag, Value};
+use toji_schema::{Error, ForeignKey, Index, OnDelete, Result, Schema, Table, Tag, Value};
 use toji_sql::{Host, RowExpr, RowRules};
 
 /// All that a write to one table entails, worked out once for each version of the schema.
@@ -76,8 +76,13 @@ impl Rules {
         row: &mut [Value],
         wanted: &[usize],
     ) -> Result<()> {
-        let needed = with_inputs(&self.table, &self.expressions, wanted.iter().copied());
+        let needed = self.with_inputs(wanted);
         self.compute(host, row, |column| needed[column]).await
+    }
+
+    /// Flags these columns, and all that they are generated from.
+    pub fn with_inputs(&self, columns: &[usize]) -> Vec<bool> {
+        with_inputs(&self.table, &self.expressions, columns.iter().copied())
     }
 
     /// A stored row, with the virtual columns that indexes and constraints use.
@@ -87,7 +92,8 @@ impl Rules {
         Ok(row)
     }
 
-    async fn compute(
+    /// Evaluates those of the `needed` columns that are not stored. Their inputs must be needed too.
+    pub async fn compute(
         &self,
         host: &dyn Host,
         row: &mut [Value],
@@ -140,10 +146,21 @@ fn with_inputs(table: &Table, rules: &RowRules, columns: impl Iterator<Item = us
 fn is_self_contained(schema: &Schema, root: Tag) -> bool {
     let mut hierarchy =
         schema.tables().filter(|table| table.layout.levels[0].tag == root).peekable();
+    // An index may be interleaved by columns other than those that place its row.
+    let stays_with_its_row = |table: &Table, index: &Index| {
+        let width = schema.table(root).map_or(0, |root| root.layout.key.len());
+        index.layout.levels[0].tag == root
+            && index.layout.key.get(..width) == table.layout.key.get(..width)
+    };
+    let has_guest = |table: &Arc<Table>| {
+        table.layout.levels[0].tag != root
+            && table.indexes.iter().any(|index| index.layout.levels[0].tag == root)
+    };
     hierarchy.peek().is_some()
+        && !schema.tables().any(has_guest)
         && hierarchy.all(|table| {
             table.parent.is_none_or(|parent| parent.on_delete == Some(OnDelete::Cascade))
-                && table.indexes.iter().all(|index| index.layout.levels[0].tag == root)
+                && table.indexes.iter().all(|index| stays_with_its_row(table, index))
                 && references_to(schema, table.tag()).next().is_none()
         })
 }

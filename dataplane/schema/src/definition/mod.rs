@@ -26,6 +26,8 @@ pub type Options = BTreeMap<String, Value>;
 pub enum State {
     /// Writes maintain or enforce it, but old rows may not agree yet, so nothing reads it.
     WriteOnly,
+    /// A write-only index whose old rows are being written in bulk, with no locks.
+    Filling,
     Public,
 }
 
@@ -40,8 +42,8 @@ pub struct Schema {
     tables: BTreeMap<Tag, Arc<Table>>,
     /// The names and synonyms of the tables, sorted by [`compare_names`].
     table_names: Vec<(Arc<str>, Tag)>,
-    /// Each after those that it uses.
     pub views: Vec<Arc<View>>,
+    pub routines: Vec<Arc<Routine>>,
     pub sequences: Vec<Sequence>,
     pub named_schemas: Vec<String>,
     pub options: Options,
@@ -54,6 +56,14 @@ pub struct View {
     pub sql: String,
     /// SQL SECURITY DEFINER, rather than INVOKER.
     pub definer_rights: bool,
+}
+
+/// A function that a user defined in SQL.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Routine {
+    pub name: String,
+    /// All that follows its name in CREATE FUNCTION.
+    pub definition: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -97,6 +107,10 @@ impl Schema {
         self.views.iter().find(|view| view.name.eq_ignore_ascii_case(name))
     }
 
+    pub fn routine_named(&self, name: &str) -> Option<&Arc<Routine>> {
+        self.routines.iter().find(|routine| routine.name.eq_ignore_ascii_case(name))
+    }
+
     pub fn sequence(&self, tag: Tag) -> Option<&Sequence> {
         self.sequences.iter().find(|sequence| sequence.tag == tag)
     }
@@ -109,6 +123,13 @@ impl Schema {
     /// The tables that are interleaved directly in this one.
     pub fn children(&self, table: Tag) -> impl Iterator<Item = &Arc<Table>> {
         self.tables().filter(move |child| child.parent.is_some_and(|parent| parent.table == table))
+    }
+
+    /// The indexes, of any table, that are interleaved directly in this one.
+    pub fn indexes_in(&self, table: Tag) -> impl Iterator<Item = (&Arc<Table>, &Index)> {
+        self.tables()
+            .flat_map(|of| of.indexes.iter().map(move |index| (of, index)))
+            .filter(move |(_, index)| index.layout.parent() == Some(table))
     }
 
     /// The foreign keys that refer to this table, each with its own table.

@@ -49,12 +49,12 @@ async fn a_database_that_is_dropped_and_made_again_is_empty_on_every_pod() {
 #[tokio::test(start_paused = true)]
 async fn a_database_is_created_whole_or_not_at_all_and_lists_are_paged() {
     let world = World::new(SCHEMA).await;
-    let retention = "ALTER DATABASE `new` SET OPTIONS (version_retention_period = '7d')";
+    let retention = "ALTER DATABASE `new` SET OPTIONS (version_retention_period = '8d')";
     for (parent, id, ddl, code, words) in [
         (INSTANCE, "db", SCHEMA, Code::AlreadyExists, DATABASE),
         (INSTANCE, "Bad", SCHEMA, Code::InvalidArgument, "Bad"),
         (INSTANCE, "new", "CREATE INDEX I ON Missing(A)", Code::NotFound, "Missing"),
-        (INSTANCE, "new", retention, Code::Unimplemented, "version_retention_period"),
+        (INSTANCE, "new", retention, Code::InvalidArgument, "version_retention_period"),
         ("projects/p/instances/none", "new", SCHEMA, Code::NotFound, "Instance not found"),
     ] {
         refused(create(&world, parent, id, ddl).await, code, words);

@@ -1,10 +1,14 @@
 use std::time::Duration;
 
+use bytes::Bytes;
+use toji_database::{Operation, OperationKind};
 use toji_encoding::Span;
 use toji_proto::google::longrunning::CancelOperationRequest;
 use toji_proto::google::spanner::admin::database::v1::{
-    GetDatabaseDdlRequest, UpdateDatabaseDdlMetadata,
+    GetDatabaseDdlRequest, GetDatabaseRequest, UpdateDatabaseDdlMetadata,
 };
+use toji_proto::google::spanner::v1::transaction_options::read_only::TimestampBound;
+use toji_proto::google::spanner::v1::transaction_selector::Selector;
 use tokio::time::sleep;
 
 use crate::world::*;
@@ -27,23 +31,65 @@ async fn schema(world: &World) -> Vec<String> {
     world.admin().get_database_ddl(request).await.unwrap().into_inner().statements
 }
 
-/// Of every table and index, whether the schema has it or not, once garbage has had time to go.
 async fn stored_keys(world: &World) -> usize {
     sleep(Duration::from_secs(2)).await;
+    keys_stored(world).await.len()
+}
+
+/// Of every table and index, whether the schema has it or not.
+pub async fn keys_stored(world: &World) -> Vec<Bytes> {
     let (id, client) =
         (world.databases.database_info(DATABASE).await.unwrap().id, world.databases.client());
     let mut read = toji_txn::Read {
-        tags: (1..20).collect(),
+        tags: (1..100).collect(),
         ..toji_txn::Read::new([Span::Range(id.range())])
     };
-    let (now, mut count) = (world.databases.now().await.unwrap(), 0);
+    let (now, mut keys) = (world.databases.now().await.unwrap(), Vec::new());
     while !read.is_done() {
-        count += client.read(now, &mut read).await.unwrap().len();
+        keys.extend(client.read(now, &mut read).await.unwrap().into_iter().map(|row| row.key));
     }
-    count
+    keys
 }
 
-/// A transaction that holds up any backfill at this row until it ends.
+/// A table of many pages, though of few rows.
+async fn wide() -> World {
+    let world =
+        World::new("CREATE TABLE T (Id INT64, V INT64, Pad STRING(MAX)) PRIMARY KEY(Id)").await;
+    let fill = "INSERT T (Id, V, Pad) SELECT n, -n, REPEAT('x', 16000) FROM UNNEST(GENERATE_ARRAY(1, 1200)) n";
+    world.dml(fill).await.unwrap();
+    world
+}
+
+/// Runs a statement with so little memory that it takes many steps. `watch` sees each percentage
+/// that it reports, and says whether to cancel it.
+async fn watched(
+    world: &World,
+    id: &str,
+    statement: &str,
+    mut watch: impl FnMut(u8) -> bool,
+) -> toji_database::Result<()> {
+    let (databases, statements) = (world.databases.sibling(64 << 10), [statement.to_owned()]);
+    let name = format!("{DATABASE}/operations/{id}");
+    let follow = async {
+        loop {
+            tokio::task::yield_now().await;
+            match databases.operation(&name).await {
+                Ok(Operation { outcome: Some(outcome), .. }) => return outcome,
+                Ok(Operation { kind: OperationKind::UpdateDdl(progress), .. })
+                    if watch(progress.percent) =>
+                {
+                    databases.cancel_operation(&name).await.unwrap();
+                }
+                _ => {}
+            }
+        }
+    };
+    let (started, outcome) =
+        tokio::join!(databases.update_ddl(DATABASE, Some(id), &statements, &[]), follow);
+    started.and(outcome)
+}
+
+/// A transaction that holds up the backfill of a small table at this row until it ends.
 async fn hold(world: &World, id: usize) -> Txn {
     let txn = world.begin().await;
     txn.sql(&format!("SELECT V FROM T WHERE Id = {id} FOR UPDATE")).await.unwrap();
@@ -89,17 +135,19 @@ async fn an_index_built_under_writes_agrees_with_its_table() {
 
 #[tokio::test(start_paused = true)]
 async fn deleting_one_of_two_clashing_rows_spares_the_entry_of_the_other() {
-    let world = filled(1500).await;
-    world.write([update("T(Id,V)", "1400,1")]).await.unwrap();
-    let holder = hold(&world, 700).await;
+    let world = filled(100).await;
+    let holder = hold(&world, 70).await;
     let operation = world.start_ddl("CREATE UNIQUE INDEX ByV ON T(V)").await.unwrap();
+    // Row 1 has no entry yet, so nothing stops this one.
+    world.write([insert("T(Id,V)", "1400,1")]).await.unwrap();
     assert!(!operation.done);
     refused(world.read("T@ByV", "Id", all()).await, Code::NotFound, "Index not found");
-    refused(world.write([insert("T(Id,V)", "2000,2")]).await, Code::AlreadyExists, "ByV");
-    world.write([delete("T", keys("1400"))]).await.unwrap();
+    refused(world.write([insert("T(Id,V)", "2000,1")]).await, Code::AlreadyExists, "ByV");
+    world.write([delete("T", keys("1"))]).await.unwrap();
+    refused(world.write([insert("T(Id,V)", "2000,1")]).await, Code::AlreadyExists, "ByV");
     holder.rollback().await.unwrap();
     world.finish(operation).await.unwrap();
-    assert_eq!(world.read("T@ByV", "Id", keys("1")).await.unwrap(), "1");
+    assert_eq!(world.read("T@ByV", "Id", keys("1")).await.unwrap(), "1400");
 }
 
 #[tokio::test(start_paused = true)]
@@ -145,8 +193,8 @@ async fn statements_before_a_failure_stay_and_an_impossible_batch_is_refused_who
 
 #[tokio::test(start_paused = true)]
 async fn a_cancelled_change_is_undone_and_the_next_in_the_queue_goes_on() {
-    let world = filled(1500).await;
-    let holder = hold(&world, 700).await;
+    let world = filled(100).await;
+    let holder = hold(&world, 70).await;
     let first = world.start_ddl("CREATE INDEX ByV ON T(V)").await.unwrap();
     let request = CancelOperationRequest { name: first.name.clone() };
     let (mut operations, next) = (world.operations(), world.start_ddl("DROP TABLE Other"));
@@ -158,7 +206,82 @@ async fn a_cancelled_change_is_undone_and_the_next_in_the_queue_goes_on() {
     cancelled.unwrap();
     refused(world.finish(first).await, Code::Cancelled, "");
     world.finish(next.unwrap()).await.unwrap();
-    assert_eq!((schema(&world).await.len(), stored_keys(&world).await), (1, 1500));
+    assert_eq!((schema(&world).await.len(), stored_keys(&world).await), (1, 100));
+}
+
+#[tokio::test(start_paused = true)]
+async fn work_on_rows_reports_its_progress() {
+    let (wide, long) = (wide().await, filled(12_000).await);
+    for (world, id, statement) in [
+        (&wide, "index", "CREATE UNIQUE INDEX ByV ON T(V)"),
+        (&long, "check", "ALTER TABLE T ADD CONSTRAINT Same CHECK (V = Id)"),
+    ] {
+        let mut seen = Vec::new();
+        let note = |percent| {
+            seen.push(percent);
+            false
+        };
+        watched(world, id, statement, note).await.unwrap();
+        assert!(seen.is_sorted() && seen.iter().any(|own| (10..90).contains(own)), "{seen:?}");
+    }
+    assert_eq!(wide.query("SELECT COUNT(*), SUM(V + Id) FROM T@{FORCE_INDEX=ByV}").await, "1200,0");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_index_that_is_partly_filled_leaves_nothing_behind() {
+    let world = wide().await;
+    for (id, statement) in [
+        ("global", "CREATE UNIQUE INDEX ByV ON T(V)"),
+        ("interleaved", "CREATE UNIQUE INDEX Near ON T(Id, V), INTERLEAVE IN T"),
+    ] {
+        let error = watched(&world, id, statement, |percent| percent > 0).await.unwrap_err();
+        assert_eq!((error.code, stored_keys(&world).await), (toji_database::Code::Cancelled, 1200));
+    }
+    // These two rows are far apart, so they clash only once both are stored.
+    world.write([update("T(Id,V)", "1200,-1")]).await.unwrap();
+    let error = watched(&world, "clash", "CREATE UNIQUE INDEX ByV ON T(V)", |_| false).await;
+    let error = error.unwrap_err();
+    assert!(error.message.contains("ByV at index key [-1]"), "{error}");
+    assert_eq!((schema(&world).await.len(), stored_keys(&world).await), (1, 1200));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_index_in_another_table_outlives_that_tables_rows() {
+    let world = filled(3).await;
+    world.ddl("CREATE INDEX Guest ON T(V), INTERLEAVE IN Other").await.unwrap();
+    world
+        .write([insert("Other(Id)", &rows(0..1500, |id| (id as i64 - 1400).to_string()))])
+        .await
+        .unwrap();
+    world.write([delete("Other", all())]).await.unwrap();
+    assert_eq!(world.read("T@Guest", "Id", all()).await.unwrap(), "0;1;2");
+}
+
+#[tokio::test(start_paused = true)]
+async fn versions_are_kept_for_the_retention_period() {
+    let world = filled(1).await;
+    let set =
+        |period| format!("ALTER DATABASE db SET OPTIONS (version_retention_period = {period})");
+    refused(world.ddl(&set("'8d'")).await, Code::InvalidArgument, "version_retention_period");
+    world.ddl(&set("'7d'")).await.unwrap();
+    let before = world.write([update("T(Id,V)", "0,1")]).await.unwrap().commit_timestamp.unwrap();
+    world.write([update("T(Id,V)", "0,2")]).await.unwrap();
+    sleep(Duration::from_secs(75 * 60)).await;
+    let then = || Some(Selector::SingleUse(read_only(TimestampBound::ReadTimestamp(before))));
+    let described = async || {
+        let request = GetDatabaseRequest { name: DATABASE.into() };
+        let database = world.admin().get_database(request).await.unwrap().into_inner();
+        let is_kept = database.earliest_version_time.unwrap().seconds <= before.seconds;
+        (database.version_retention_period, is_kept)
+    };
+    assert_eq!(world.query_in(then(), "SELECT V FROM T").await.unwrap(), "1");
+    assert_eq!(described().await, ("7d".into(), true));
+
+    world.ddl(&set("NULL")).await.unwrap();
+    refused(world.query_in(then(), "SELECT V FROM T").await, Code::FailedPrecondition, "staleness");
+    assert_eq!(described().await, ("1h".into(), false));
+    world.ddl(&set("'2d'")).await.unwrap();
+    assert_eq!(described().await, ("2d".into(), false));
 }
 
 #[tokio::test(start_paused = true)]

@@ -19,7 +19,7 @@ use crate::{
 
 /// Spanner's functions that belong to features which are not built, by the starts of their names.
 const REFUSED: [(&str, &str); 5] = [
-    ("SESSION_USER", "principals in SQL"),
+    ("PENDING_COMMIT_TIMESTAMP_INT64", "commit timestamps in INT64 columns"),
     ("ML. AI.", "ML"),
     ("SEARCH SCORE SNIPPET TOKEN DEBUG_TOKENLIST", "full-text search"),
     ("APPROX_", "vector indexes"),
@@ -183,7 +183,11 @@ impl Analyzer<'_> {
             None if let Some((_, feature)) = REFUSED.iter().find(is_refused) => {
                 Err(self.place(at, Error::unimplemented(format!("{feature}, which {name} is for"))))
             }
-            None => self.fail(at, format!("Function not found: {name}{}", suggestion(name, functions::names()))),
+            None => {
+                let defined = self.schema.routines.iter().map(|routine| &*routine.name);
+                let nearest = suggestion(name, defined.chain(functions::names().map(|own| own as _)));
+                self.fail(at, format!("Function not found: {name}{nearest}"))
+            }
         }
     }
 
@@ -194,19 +198,29 @@ impl Analyzer<'_> {
     }
 
     pub(super) fn call(&mut self, call: &ast::Call, scope: &Scope<'_>, at: usize) -> Result<Expr> {
-        let safe = call.name.strip_prefix("SAFE.");
-        let function = self.function(safe.unwrap_or(&call.name), at)?;
         self.function_hints(&call.hints)?;
-        if matches!(function.signatures[0].body, Body::Aggregate(_)) {
-            return self.aggregate(function, call, safe.is_some(), scope, at);
-        }
-        let is_ordered = !call.order_by.is_empty() || call.limit.is_some();
-        if call.star
+        let (safe, schema) = (call.name.strip_prefix("SAFE."), self.schema);
+        let name = safe.unwrap_or(&call.name);
+        let is_modified = call.star
             || call.distinct
             || call.ignore_nulls.is_some()
             || call.having.is_some()
-            || is_ordered
+            || !call.order_by.is_empty()
+            || call.limit.is_some();
+        if let Some(routine) =
+            schema.routine_named(name).filter(|_| functions::find(name).is_none())
         {
+            if safe.is_some() || is_modified {
+                let name = &routine.name;
+                return self.fail(at, format!("Function {name} takes no modifier, nor SAFE."));
+            }
+            return self.call_routine(routine, call, scope, at);
+        }
+        let function = self.function(name, at)?;
+        if matches!(function.signatures[0].body, Body::Aggregate(_)) {
+            return self.aggregate(function, call, safe.is_some(), scope, at);
+        }
+        if is_modified {
             return self.fail(
                 at,
                 format!("{} is not an aggregate function, so it takes no modifier", function.name),

@@ -69,7 +69,7 @@ impl Analyzer<'_> {
         let relation = if let Some(relation) = self.with_query(name)? {
             relation
         } else if let Some(view) = self.schema.view_named(&name.text) {
-            self.uses.views.push(view.name.clone());
+            self.uses.definitions.insert(view.name.clone());
             self.view(&view.sql)?
         } else if let Some(rows) = self.system_table(name)? {
             self.rows_of_array(rows)?

@@ -11,18 +11,22 @@ mod insert;
 mod message;
 mod path;
 mod query;
+mod routine;
 mod row;
 mod scope;
 mod select;
 
+use std::collections::BTreeSet;
+
 use hints::Hints;
 pub use query::Relation;
 use query::WithQuery;
+pub use routine::Inlined;
 use scope::Scope;
 use toji_schema::{Code, Error, Result, Schema, Tag, Type};
 
 use crate::{
-    plan::{AggregateCall, Dml, Slot, Traits},
+    plan::{AggregateCall, Dml, Expr, Slot, Traits},
     settings::Settings,
     syntax::{ast::Statement, locate},
 };
@@ -56,6 +60,8 @@ pub struct Analyzer<'a> {
     aggregates: Result<Vec<AggregateCall>, &'static str>,
     /// The columns that names have referred to, and where.
     mentions: Vec<(Slot, String, usize)>,
+    /// The calls of users' functions so far, each with its name.
+    inlined: Vec<(String, Expr)>,
     recursion: usize,
     /// How many views are being expanded.
     view_depth: usize,
@@ -68,7 +74,8 @@ pub struct Analyzer<'a> {
 #[derive(Debug, Default)]
 pub struct Uses {
     pub tables: Vec<Tag>,
-    pub views: Vec<String>,
+    /// The names of views and of users' functions.
+    pub definitions: BTreeSet<String>,
     pub advances_sequence: bool,
     pub for_update: bool,
     pub clock: bool,
@@ -98,6 +105,7 @@ impl<'a> Analyzer<'a> {
             with_queries: Vec::new(),
             aggregates: Err("this place"),
             mentions: Vec::new(),
+            inlined: Vec::new(),
             recursion: 0,
             view_depth: 0,
             joins: 0,
@@ -188,7 +196,7 @@ impl<'a> Analyzer<'a> {
     /// Analyzes SQL that is kept in the schema, which sees nothing of the statement.
     fn in_schema<T>(&mut self, analyze: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let outer = (self.text.take(), std::mem::take(&mut self.with_queries));
-        let analyzed = self.without_aggregates("a table's definition", analyze);
+        let analyzed = self.without_aggregates("a definition in the schema", analyze);
         (self.text, self.with_queries) = outer;
         analyzed
     }

@@ -10,6 +10,7 @@ mod constraint;
 mod index;
 mod options;
 pub mod print;
+pub mod routine;
 mod sequence;
 mod table;
 mod validate;
@@ -87,6 +88,18 @@ pub enum Work {
     },
 }
 
+impl Work {
+    pub fn table(&self) -> Tag {
+        let (Self::BackfillIndex { table, .. }
+        | Self::BackfillColumn { table, .. }
+        | Self::ValidateColumn { table, .. }
+        | Self::ValidateCheck { table, .. }
+        | Self::ValidateForeignKey { table, .. }
+        | Self::ValidateParent { table }) = self;
+        *table
+    }
+}
+
 fn parse(statement: &str) -> Result<Box<Ddl>> {
     match syntax::parse(statement)?.0 {
         Statement::Ddl(ddl) => Ok(ddl),
@@ -140,6 +153,7 @@ pub fn apply_ddl(
                 | DdlKind::CreateSequence(_)
                 | DdlKind::CreateSchema
                 | DdlKind::CreateView { replace: false, .. }
+                | DdlKind::CreateFunction { replace: false, .. }
         );
         validate::change(schema, &editor.schema, only_adds)?;
     }
@@ -154,15 +168,26 @@ pub fn apply_ddl(
     })
 }
 
+/// The tables of `after` that `before` lacks, or has in another form.
+fn changed_tables<'a>(before: &Schema, after: &'a Schema) -> impl Iterator<Item = &'a Arc<Table>> {
+    let mut old = before.tables().peekable();
+    after.tables().filter(move |table| {
+        if old.next_if(|old| Arc::ptr_eq(old, table)).is_some() {
+            return false;
+        }
+        while old.next_if(|old| old.tag() < table.tag()).is_some() {}
+        old.next_if(|old| old.tag() == table.tag()).is_none_or(|old| !Arc::ptr_eq(old, table))
+    })
+}
+
 /// The tags that one schema has and another lacks.
 fn missing_tags(from: &Schema, to: &Schema) -> Vec<Tag> {
-    let tags = |schema: &Schema| -> BTreeSet<Tag> {
-        let stored = schema
-            .tables()
+    let tags = |schema: &Schema, other: &Schema| -> BTreeSet<Tag> {
+        let stored = changed_tables(other, schema)
             .flat_map(|table| table.indexes.iter().map(|index| index.tag()).chain([table.tag()]));
         stored.chain(schema.sequences.iter().map(|sequence| sequence.tag)).collect()
     };
-    tags(from).difference(&tags(to)).copied().collect()
+    tags(from, to).difference(&tags(to, from)).copied().collect()
 }
 
 fn edit_table(schema: &mut Schema, tag: Tag, edit: impl FnOnce(&mut Table)) {
@@ -176,13 +201,7 @@ fn stage(before: &Schema, after: &Schema, work: Vec<Work>) -> Staged {
     let (mut write_only, mut undone) = (after.clone(), before.clone());
     undone.last_tag = after.last_tag;
     for item in &work {
-        let (Work::BackfillIndex { table, .. }
-        | Work::BackfillColumn { table, .. }
-        | Work::ValidateColumn { table, .. }
-        | Work::ValidateCheck { table, .. }
-        | Work::ValidateForeignKey { table, .. }
-        | Work::ValidateParent { table }) = item;
-        edit_table(&mut write_only, *table, |table| {
+        edit_table(&mut write_only, item.table(), |table| {
             edit_table(&mut undone, table.tag(), |old| old.next_cell = table.next_cell);
             let state = match item {
                 Work::BackfillIndex { index, .. } => table
@@ -240,12 +259,19 @@ impl Editor {
             }
             DdlKind::DropTable => self.drop_table(name),
             DdlKind::CreateIndex(definition) => self.create_index(name, definition),
-            DdlKind::AlterIndex { column, add } => self.alter_index(name, column, *add),
+            DdlKind::AlterIndex { stored, options } => {
+                options::refuse_all(options)?;
+                stored.iter().try_for_each(|(column, add)| self.alter_index(name, column, *add))
+            }
             DdlKind::DropIndex => self.drop_index(name),
             DdlKind::CreateView { sql, definer_rights, replace } => {
                 self.create_view(name, sql, *definer_rights, *replace)
             }
             DdlKind::DropView => self.drop_view(name),
+            DdlKind::CreateFunction { definition, replace } => {
+                self.create_routine(name, definition, *replace)
+            }
+            DdlKind::DropFunction => self.drop_routine(name),
             DdlKind::CreateSequence(options) => self.create_sequence(Some(name), options).map(drop),
             DdlKind::AlterSequence(options) => {
                 self.alter_sequence(self.sequence_tag(name)?, options).map(drop)
@@ -267,7 +293,7 @@ impl Editor {
 
     /// Every name of an object, with its kind. They all share one namespace.
     fn names(&self) -> impl Iterator<Item = (&'static str, &String)> {
-        let Schema { views, sequences, named_schemas, .. } = &self.schema;
+        let Schema { views, routines, sequences, named_schemas, .. } = &self.schema;
         let of_tables = self.schema.tables().flat_map(|table| {
             let indexes = table.indexes.iter().map(|index| ("INDEX", &index.name));
             let checks = table.checks.iter().map(|check| &check.name);
@@ -277,6 +303,7 @@ impl Editor {
         });
         of_tables
             .chain(views.iter().map(|view| ("VIEW", &view.name)))
+            .chain(routines.iter().map(|routine| ("FUNCTION", &routine.name)))
             .chain(
                 sequences.iter().filter_map(|sequence| Some(("SEQUENCE", sequence.name.as_ref()?))),
             )

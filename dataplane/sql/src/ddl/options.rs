@@ -8,7 +8,7 @@ use crate::{functions::Zone, syntax::ddl_ast::OptionList};
 const HOUR: Duration = Duration::from_secs(3600);
 
 /// Spanner's options for features that are not built.
-const REFUSED: [&str; 7] = [
+const REFUSED: [&str; 8] = [
     "locality_group",
     "columnar_policy",
     "default_leader",
@@ -16,6 +16,7 @@ const REFUSED: [&str; 7] = [
     "witness_location",
     "enable_key_visualizer",
     "fulltext_dictionary_table",
+    "fulltext_dictionary_staleness",
 ];
 
 pub fn invalid_option(name: &str, value: &Value) -> Error {

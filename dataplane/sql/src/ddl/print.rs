@@ -6,8 +6,8 @@ use toji_schema::{
     State, Table, Type, Value,
 };
 
-use super::sequence::KIND;
-use crate::syntax::is_reserved;
+use super::{routine, sequence::KIND, view};
+use crate::{analyze::Uses, syntax::is_reserved};
 
 /// Statements that make the public parts of the schema again, in an order that works.
 pub fn print_ddl(schema: &Schema, database_name: &str) -> Vec<String> {
@@ -23,28 +23,46 @@ pub fn print_ddl(schema: &Schema, database_name: &str) -> Vec<String> {
     }
     all.extend(schema.named_schemas.iter().map(|name| format!("CREATE SCHEMA {}", quoted(name))));
     all.extend(schema.sequences.iter().filter_map(sequence));
+    let (early, last) = views_and_routines(schema);
+    all.extend(early);
     let mut later = Vec::new();
     for own in schema.tables() {
         let public = own.foreign_keys.iter().filter(|key| key.state == State::Public);
         let (now, forward): (Vec<_>, Vec<_>) =
             public.partition(|key| key.referenced_table <= own.tag());
         all.push(table(schema, own, &now));
-        all.extend(
-            own.indexes
-                .iter()
-                .filter(|own| !own.managed && own.state == State::Public)
-                .map(|i| index(schema, own, i)),
-        );
+        for shown in own.indexes.iter().filter(|own| !own.managed && own.state == State::Public) {
+            let is_forward = shown.layout.parent().is_some_and(|parent| parent > own.tag());
+            if is_forward { &mut later } else { &mut all }.push(index(schema, own, shown));
+        }
         later.extend(forward.iter().map(|key| {
             format!("ALTER TABLE {} ADD {}", quoted(&own.name), foreign_key(schema, own, key))
         }));
     }
     all.extend(later);
-    all.extend(schema.views.iter().map(|view| {
-        let rights = if view.definer_rights { "DEFINER" } else { "INVOKER" };
-        format!("CREATE VIEW {} SQL SECURITY {rights} AS {}", quoted(&view.name), view.sql)
-    }));
+    all.extend(last);
     all
+}
+
+/// The functions that tables may use, which are those that read no table, and then the rest.
+fn views_and_routines(schema: &Schema) -> (Vec<String>, Vec<String>) {
+    let routines = schema.routines.iter().map(|own| {
+        let uses = routine::analyze(schema, own).map(|(_, uses)| uses).unwrap_or_default();
+        (uses, format!("CREATE FUNCTION {}{}", quoted(&own.name), own.definition))
+    });
+    let views = schema.views.iter().map(|own| {
+        let uses = view::analyze(schema, own).map(|(_, uses)| uses).unwrap_or_default();
+        let rights = if own.definer_rights { "DEFINER" } else { "INVOKER" };
+        (uses, format!("CREATE VIEW {} SQL SECURITY {rights} AS {}", quoted(&own.name), own.sql))
+    });
+    let (mut early, mut last): (Vec<_>, Vec<_>) = routines.partition(|(uses, _)| !uses.subquery);
+    last.extend(views);
+    // Each uses more than any that it uses does.
+    let in_order = |all: &mut Vec<(Uses, String)>| {
+        all.sort_by_key(|(uses, _)| uses.definitions.len());
+        all.drain(..).map(|(_, statement)| statement).collect()
+    };
+    (in_order(&mut early), in_order(&mut last))
 }
 
 /// Puts in backticks each part of a name that would not otherwise be read as one.
@@ -178,7 +196,7 @@ pub fn index_filter(table: &Table, columns: impl Iterator<Item = usize>) -> Opti
 
 /// The table that a table or an index with these levels is interleaved in.
 pub fn parent_of<'a>(schema: &'a Schema, layout: &Layout) -> Option<&'a Table> {
-    schema.table(layout.levels.iter().nth_back(1)?.tag).map(|table| &**table)
+    schema.table(layout.parent()?).map(|table| &**table)
 }
 
 fn foreign_key(schema: &Schema, table: &Table, key: &ForeignKey) -> String {

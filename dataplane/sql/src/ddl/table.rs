@@ -119,8 +119,9 @@ impl Editor {
             children.is_empty(),
             "Cannot drop table {name} with interleaved tables: {children}."
         );
-        let indexes =
-            list(&mut table.indexes.iter().filter(|index| !index.managed).map(|index| &index.name));
+        let guests = self.schema.indexes_in(tag).filter(|(of, _)| of.tag() != tag);
+        let indexes = table.indexes.iter().chain(guests.map(|(_, index)| index));
+        let indexes = list(&mut indexes.filter(|index| !index.managed).map(|index| &index.name));
         require!(indexes.is_empty(), "Cannot drop table {name} with indices: {indexes}.");
         let keys = list(
             &mut self

@@ -1,13 +1,11 @@
 //! The rules that every schema obeys.
 
-use std::sync::Arc;
-
 use toji_schema::{
-    Column, Error, ForeignKey, Index, KeyColumn, OnDelete, Result, Schema, Table, Type, Value,
-    limits,
+    Column, Error, ForeignKey, Index, KeyColumn, Layout, OnDelete, Result, Schema, Sequence, Table,
+    Type, Value, limits,
 };
 
-use super::{require, view};
+use super::{changed_tables, require, routine, view};
 use crate::{analyze::Analyzer, plan::Expr, settings::Settings};
 
 const MAX_KEY_COLUMNS: usize = limits::KEY_COLUMNS.most;
@@ -25,30 +23,48 @@ pub fn name(kind: &str, name: &str) -> Result<()> {
     }
 }
 
-/// Checks the tables that changed. Unless the change `only_adds`, it may have broken any other
-/// table or view, so they are all checked.
+/// Checks the tables that changed. Unless the change `only_adds`, it may have broken what depends
+/// on them, so that is checked too.
 pub fn change(before: &Schema, schema: &Schema, only_adds: bool) -> Result<()> {
     limits::TABLES.check(schema.tables().count())?;
     limits::VIEWS.check(schema.views.len())?;
     limits::INDEXES.check(schema.tables().map(|table| table.indexes.len()).sum())?;
     let settings = Settings::of(schema)?;
+    let rules = |table| Rules { schema, settings: &settings, table };
+    let changed: Vec<_> = changed_tables(before, schema).collect();
+    changed.iter().try_for_each(|table| rules(table).all())?;
+    // A table may stand in the way of another's row deletion policy.
+    if changed.iter().any(|table| table.parent.is_some() || !table.foreign_keys.is_empty()) {
+        schema.tables().try_for_each(|table| rules(table).deletion_policy())?;
+    }
+    if only_adds {
+        return Ok(());
+    }
+    let is_named = |sequence: &&Sequence| sequence.name.is_some();
+    let touches_all = before.routines != schema.routines
+        || before.proto_bundle != schema.proto_bundle
+        || before.sequences.iter().filter(is_named).ne(schema.sequences.iter().filter(is_named));
     for table in schema.tables() {
-        let is_same = before.table(table.tag()).is_some_and(|old| Arc::ptr_eq(old, table));
-        match (is_same, only_adds) {
-            // A new table may stand in the way of an old one's row deletion policy.
-            (true, true) => Rules { schema, settings: &settings, table }.deletion_policy()?,
-            (true, false) => {
-                Rules { schema, settings: &settings, table }.all().map_err(|error| {
+        let parents = table.indexes.iter().map(|index| &index.layout).chain([&table.layout]);
+        let referenced = table.foreign_keys.iter().map(|key| key.referenced_table);
+        let mut others = parents.filter_map(Layout::parent).chain(referenced);
+        if touches_all || others.any(|other| changed.iter().any(|table| table.tag() == other)) {
+            rules(table).all().and_then(|()| rules(table).keeps_its_routines(before)).map_err(
+                |error| {
                     Error::precondition(format!(
                         "The change would break table {}: {error}",
                         table.name
                     ))
-                })?
-            }
-            (false, _) => Rules { schema, settings: &settings, table }.all()?,
+                },
+            )?;
         }
     }
-    for view in schema.views.iter().filter(|view| !only_adds && before.views.contains(view)) {
+    for own in &schema.routines {
+        routine::analyze(schema, own).map_err(|error| {
+            Error::precondition(format!("The change would break function {}: {error}", own.name))
+        })?;
+    }
+    for view in schema.views.iter().filter(|view| before.views.contains(view)) {
         let broken = |why: String| {
             Error::precondition(format!("The change would break view {}: {why}", view.name))
         };
@@ -93,7 +109,11 @@ impl<'a> Rules<'a> {
                 layout.levels.len() <= MAX_INTERLEAVING,
                 "Table {name} is too deeply nested; the limit is {MAX_INTERLEAVING} tables."
             );
-            self.begins_with_key_of(parent, &layout.key, name)?;
+            let is_same = |own: &Column, wanted: &Column| {
+                (&own.name, own.max_length, own.not_null)
+                    == (&wanted.name, wanted.max_length, wanted.not_null)
+            };
+            self.begins_with_key_of(parent, &layout.key, name, is_same)?;
         }
         require!(
             indexes.len() <= MAX_INDEXES,
@@ -208,10 +228,32 @@ impl<'a> Rules<'a> {
         )
     }
 
+    /// Stored values and validated rows rest on what a function did, so that may not change.
+    fn keeps_its_routines(&self, before: &Schema) -> Result<()> {
+        for (what, sql, ty) in self.row_expressions() {
+            let mut analyzer = Analyzer::new(self.schema, self.settings, None, Vec::new());
+            let row = analyzer.new_slots(self.table.columns.len());
+            analyzer.over_row(self.table, sql, ty, row)?;
+            for name in &analyzer.uses.definitions {
+                let is_same = before.routine_named(name) == self.schema.routine_named(name);
+                require!(is_same, "Function {name} is used by {what}.");
+            }
+        }
+        Ok(())
+    }
+
     fn expressions(&self) -> Result<()> {
         let Table { columns, layout, indexes, .. } = self.table;
         let generated = (0..columns.len()).filter(|column| columns[*column].generated.is_some());
         let owners = generated.map(Some).chain(std::iter::repeat(None));
+        let mut analyzer = Analyzer::new(self.schema, self.settings, None, Vec::new());
+        let row = analyzer.new_slots(columns.len());
+        // Whether each column is written, or is generated from one that is.
+        let mut varies: Vec<_> = columns.iter().map(|column| column.generated.is_none()).collect();
+        let formulas = analyzer.generated_columns(self.table, row);
+        for (column, value) in formulas.iter().flatten() {
+            varies[*column] = value.reads().iter().any(|slot| varies.get(*slot) == Some(&true));
+        }
         for ((what, sql, ty), owner) in self.row_expressions().zip(owners) {
             let (expr, is_deterministic) =
                 self.analyze(&what, |analyzer| analyzer.over_row(self.table, sql, ty, 0))?;
@@ -232,8 +274,8 @@ impl<'a> Rules<'a> {
                 "The expression of {what} cannot use a commit timestamp column."
             );
             require!(
-                valid: owner.is_some() || !read.is_empty(),
-                "The expression of {what} must use a column."
+                valid: owner.is_some() || formulas.is_err() || read.iter().any(|own| varies[own.0]),
+                "The expression of {what} must use a column that is not generated."
             );
             if owner.is_some_and(|own| layout.key_position(own).is_some()) {
                 let others: Vec<_> = read
@@ -248,9 +290,7 @@ impl<'a> Rules<'a> {
                 );
             }
         }
-        let mut analyzer = Analyzer::new(self.schema, self.settings, None, Vec::new());
-        let row = analyzer.new_slots(columns.len());
-        analyzer.generated_columns(self.table, row).map(drop)
+        formulas.map(drop)
     }
 
     fn key(&self, key: &[KeyColumn], owner: &str, wrong_type: fn(String) -> Error) -> Result<()> {
@@ -277,15 +317,20 @@ impl<'a> Rules<'a> {
         Ok(())
     }
 
-    fn begins_with_key_of(&self, parent: &Table, key: &[KeyColumn], owner: &str) -> Result<()> {
+    fn begins_with_key_of(
+        &self,
+        parent: &Table,
+        key: &[KeyColumn],
+        owner: &str,
+        is_alike: impl Fn(&Column, &Column) -> bool,
+    ) -> Result<()> {
         for (position, part) in parent.layout.key.iter().enumerate() {
             let wanted = &parent.columns[part.column];
             let is_same = key.get(position).is_some_and(|own| {
                 let column = &self.table.columns[own.column];
-                column.name == wanted.name
-                    && own.direction == part.direction
-                    && (&column.ty, column.max_length, column.not_null)
-                        == (&wanted.ty, wanted.max_length, wanted.not_null)
+                own.direction == part.direction
+                    && column.ty == wanted.ty
+                    && is_alike(column, wanted)
             });
             require!(
                 is_same,
@@ -312,17 +357,18 @@ impl<'a> Rules<'a> {
                 && !index.storing[..position].contains(column);
             require!(valid: is_new, "Index {name} already has column {own}.");
         }
-        if let [above @ .., parent, _] = &index.layout.levels[..] {
-            let is_ancestor = self.table.layout.levels.get(above.len()) == Some(parent);
-            let Some(parent) = self.schema.table(parent.tag).filter(|_| is_ancestor) else {
-                return Err(Error::precondition(format!(
-                    "Index {name} can only be interleaved in {} or one of its ancestors.",
-                    self.table.name
-                )));
-            };
-            self.begins_with_key_of(parent, index.declared_key(), name)?;
+        for column in &index.where_not_null {
+            let (own, is_held) = (&self.table.columns[*column].name, index.layout.holds(*column));
+            require!(valid: is_held, "Index {name} filters on column {own}, so it must store it.");
         }
-        Ok(())
+        let Some(parent) = index.layout.parent().and_then(|parent| self.schema.table(parent))
+        else {
+            return Ok(());
+        };
+        // Unlike a table's, an index's columns need not have the names of its parent's.
+        let is_alike =
+            |own: &Column, wanted: &Column| own.not_null == wanted.not_null || index.null_filtered;
+        self.begins_with_key_of(parent, index.declared_key(), name, is_alike)
     }
 
     fn foreign_key(&self, key: &ForeignKey) -> Result<()> {

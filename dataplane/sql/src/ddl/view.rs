@@ -2,11 +2,14 @@ use std::sync::Arc;
 
 use toji_schema::{Error, Field, Result, Schema, View};
 
-use super::{Editor, validate};
-use crate::{analyze::Analyzer, settings::Settings};
+use super::{Editor, require, validate};
+use crate::{
+    analyze::{Analyzer, Uses},
+    settings::Settings,
+};
 
-/// The columns of a view, and the names of all the views that it uses.
-pub fn analyze(schema: &Schema, view: &View) -> Result<(Vec<Field>, Vec<String>)> {
+/// The columns of a view, and all that it uses.
+pub fn analyze(schema: &Schema, view: &View) -> Result<(Vec<Field>, Uses)> {
     let settings = Settings::of(schema)?;
     let mut analyzer = Analyzer::new(schema, &settings, None, Vec::new());
     let relation = analyzer.view(&view.sql)?;
@@ -23,7 +26,7 @@ pub fn analyze(schema: &Schema, view: &View) -> Result<(Vec<Field>, Vec<String>)
             return Err(Error::invalid(format!("Column {name} of a view cannot be a STRUCT")));
         }
     }
-    Ok((columns, analyzer.uses.views))
+    Ok((columns, analyzer.uses))
 }
 
 impl Editor {
@@ -35,25 +38,13 @@ impl Editor {
         replace: bool,
     ) -> Result<()> {
         let view = View { name: name.to_owned(), sql: sql.to_owned(), definer_rights };
-        let (_, used) = analyze(&self.schema, &view).map_err(|error| {
+        let (_, uses) = analyze(&self.schema, &view).map_err(|error| {
             Error::new(error.code, format!("Error parsing the definition of view {name}: {error}"))
         })?;
-        let replaced = self.schema.views.iter().position(|old| replace && old.name == name);
-        if used.iter().any(|used| used == name) {
-            return Err(Error::precondition(format!("View {name} would depend on itself.")));
-        }
-        // It and the views that use it go last, so that each is still after those that it uses.
-        let mut users = Vec::new();
-        if let Some(position) = replaced {
-            let before = self.schema.clone();
-            let uses_it = |other: &mut Arc<View>| {
-                analyze(&before, other).is_ok_and(|(_, used)| used.iter().any(|used| used == name))
-            };
-            users.extend(self.schema.views.extract_if(.., uses_it));
-            self.schema.views.remove(position);
-        }
+        require!(!uses.definitions.contains(name), "View {name} would depend on itself.");
+        self.schema.views.retain(|old| !replace || old.name != name);
         self.claim("View", name)?;
-        self.schema.views.extend([Arc::new(view)].into_iter().chain(users));
+        self.schema.views.push(Arc::new(view));
         Ok(())
     }
 

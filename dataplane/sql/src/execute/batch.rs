@@ -1,18 +1,21 @@
+use serde::{Deserialize, Serialize};
 use toji_schema::{Result, Value};
 
-use super::{BATCH_ROWS, Operator, Run, open};
+use super::{BATCH_ROWS, Operator, Run, open, profile::timed};
 use crate::plan::{Node, Slot};
 
 const BATCH_BYTES: usize = 1 << 20;
 
 /// Rows of one width.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Batch {
     values: Vec<Value>,
     rows: usize,
     bytes: usize,
     /// No batch follows.
     pub(super) last: bool,
+    /// Each row is a part of a group: its key, and the saved state of each aggregate.
+    pub(super) partial: bool,
 }
 
 impl Batch {
@@ -46,6 +49,17 @@ impl Batch {
         self.rows += 1;
         self.bytes += bytes;
         bytes
+    }
+
+    pub(super) fn push_values(&mut self, row: impl IntoIterator<Item = Value>) {
+        let start = self.values.len();
+        self.values.extend(row);
+        self.rows += 1;
+        self.bytes += self.values[start..].iter().map(Value::size).sum::<usize>();
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
     }
 
     #[inline]
@@ -85,15 +99,27 @@ pub struct Input<'a> {
 
 impl<'a> Input<'a> {
     pub fn open(node: &'a Node, run: &mut Run<'a>) -> Self {
-        Self { node, operator: open(node, run), batch: Batch::default(), position: 0 }
+        Self::of(node, open(node, run))
+    }
+
+    pub(super) fn of(node: &'a Node, operator: Box<dyn Operator<'a> + 'a>) -> Self {
+        Self { node, operator, batch: Batch::default(), position: 0 }
     }
 
     /// If the batch is used up, gets the next that has rows, and says whether it did.
     pub async fn refill(&mut self, run: &mut Run<'a>, wanted: usize) -> Result<bool> {
         while self.position == self.batch.rows && !self.batch.last {
-            self.batch = self.operator.next(run, wanted).await?;
+            self.batch = if run.profile.is_timed {
+                let (batch, latency, busy) = Box::pin(timed(self.operator.next(run, wanted))).await;
+                let effort = run.profile.of_mut(self.node.id);
+                effort.latency += latency;
+                effort.busy += busy;
+                batch?
+            } else {
+                self.operator.next(run, wanted).await?
+            };
             self.position = 0;
-            run.profile.counts_mut(self.node.id).0 += self.batch.rows as u64;
+            run.profile.of_mut(self.node.id).rows += self.batch.rows as u64;
             run.step(self.batch.rows + 1).await;
             if !self.batch.is_empty() {
                 return Ok(true);
@@ -120,9 +146,24 @@ impl<'a> Input<'a> {
     }
 
     /// Loads the next row of any batch, if there is one.
+    #[inline]
     pub async fn next(&mut self, run: &mut Run<'a>, wanted: usize) -> Result<bool> {
-        self.refill(run, wanted).await?;
+        if self.position == self.batch.rows {
+            self.refill(run, wanted).await?;
+        }
         Ok(self.advance(run))
+    }
+
+    /// Passes over the next row of this batch and gives it, if it is a part of a group.
+    #[inline]
+    pub fn advance_partial(&mut self) -> Option<&[Value]> {
+        let is_next = self.batch.partial && self.position < self.batch.rows;
+        self.position += usize::from(is_next);
+        is_next.then(|| self.batch.row(self.position - 1))
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.position == self.batch.rows
     }
 
     pub fn batch_rows(&self) -> usize {
@@ -134,6 +175,7 @@ impl<'a> Input<'a> {
     }
 
     pub fn take_batch(&mut self) -> Option<Batch> {
+        self.position = 0;
         let rest = Batch { last: self.batch.last, ..Batch::default() };
         Some(std::mem::replace(&mut self.batch, rest)).filter(|batch| !batch.is_empty())
     }

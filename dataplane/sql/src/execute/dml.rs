@@ -24,6 +24,8 @@ pub async fn modify<'a>(
     returning: &[Slot],
     mut run: Run<'a>,
 ) -> Result<Modification> {
+    // Beside the locks that DML takes, the clock costs nothing.
+    run.profile.is_timed = true;
     let (mut input, mut held) = (Input::open(root, &mut run), run.hold());
     let (mut inserts, mut updates, mut deletes) = (Vec::new(), Vec::new(), Vec::new());
     let (mut returned, mut seen) = (Batch::default(), HashSet::new());

@@ -10,6 +10,24 @@ use crate::{
     plan::{Expr, Op, Subquery, SubqueryKind},
 };
 
+/// A larger expression is evaluated in a future too, so that it can yield on the way.
+const MAX_SIZE_AT_ONCE: usize = 128;
+/// Handling so many bytes of a value counts as one step.
+const BYTES_PER_STEP: usize = 64;
+/// The frame is measured each time that so many bytes of values have been made.
+const MEASURE_EVERY_BYTES: usize = 1 << 20;
+
+/// The bytes that a value holds, without looking into its elements.
+#[inline]
+fn length(value: &Value) -> usize {
+    match value {
+        Value::String(text) | Value::Json(text) => text.len(),
+        Value::Bytes(bytes) => bytes.len(),
+        Value::Array(values) => values.len() * size_of::<Value>(),
+        _ => 0,
+    }
+}
+
 /// Expands to the value of an expression, given the name of a macro that evaluates an argument.
 macro_rules! evaluate {
     ($run:ident, $expr:ident, $value:ident) => {
@@ -55,10 +73,14 @@ macro_rules! evaluate {
                 let start = $run.stack.len();
                 for arg in &$expr.args {
                     let value = $value!(arg);
+                    $run.steps += length(&value) / BYTES_PER_STEP;
                     $run.stack.push(value);
                 }
                 let result = apply($expr, &$run.stack[start..], &$run.env);
                 $run.stack.truncate(start);
+                if let Ok(value) = &result {
+                    $run.note_made(length(value))?;
+                }
                 result
             }
         }
@@ -68,9 +90,32 @@ macro_rules! evaluate {
 impl<'a> Run<'a> {
     #[inline]
     pub async fn eval(&mut self, expr: &'a Expr) -> Result<Value> {
-        if expr.traits.waits { self.eval_waiting(expr).await } else { self.eval_now(expr) }
+        self.step(1).await;
+        match &expr.op {
+            Op::Slot(slot) => Ok(self.frame[*slot].clone()),
+            _ if expr.traits.waits || expr.traits.size > MAX_SIZE_AT_ONCE => {
+                self.eval_waiting(expr).await
+            }
+            _ => self.eval_now(expr),
+        }
     }
 
+    /// One row can hold many large values, so the frame and the stack are charged for too.
+    #[inline]
+    fn note_made(&mut self, bytes: usize) -> Result<()> {
+        self.made_bytes += bytes;
+        if self.made_bytes < MEASURE_EVERY_BYTES { Ok(()) } else { self.measure_frame(bytes) }
+    }
+
+    #[cold]
+    fn measure_frame(&mut self, newest_bytes: usize) -> Result<()> {
+        self.steps += std::mem::take(&mut self.made_bytes) / BYTES_PER_STEP;
+        let bytes = self.frame.iter().chain(&self.stack).map(length).sum::<usize>();
+        let held = self.hold();
+        self.frame_held.insert(held).grow(bytes + newest_bytes)
+    }
+
+    #[inline]
     pub(super) async fn eval_all(
         &mut self,
         all: impl Iterator<Item = &'a Expr> + Send,
@@ -83,6 +128,7 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
+    #[inline]
     pub(super) async fn holds(&mut self, conditions: &'a [Expr]) -> Result<bool> {
         for condition in conditions {
             if !matches!(self.eval(condition).await?, Value::Bool(true)) {
@@ -102,10 +148,20 @@ impl<'a> Run<'a> {
         }
     }
 
+    /// The sum of some counts, or no bound at all if there are none.
+    pub(super) fn most(&mut self, terms: &[Expr]) -> Result<usize> {
+        let start = if terms.is_empty() { usize::MAX } else { 0 };
+        terms.iter().try_fold(start, |sum, term| Ok(sum + self.count(term)?))
+    }
+
     pub(super) fn eval_now(&mut self, expr: &Expr) -> Result<Value> {
         macro_rules! now {
             ($arg:expr) => {
-                self.eval_now($arg)?
+                match &$arg.op {
+                    Op::Slot(slot) => self.frame[*slot].clone(),
+                    Op::Const(value) => value.clone(),
+                    _ => self.eval_now($arg)?,
+                }
             };
         }
         evaluate!(self, expr, now)
@@ -176,7 +232,9 @@ impl<'a> Run<'a> {
                 return Err(Error::out_of_range("A scalar subquery produced more than one row"));
             }
         };
-        if subquery.constant {
+        if !subquery.constant {
+            self.note_made(length(&value))?;
+        } else {
             self.results.insert(subquery.id, (value.clone(), held));
         }
         Ok(value)

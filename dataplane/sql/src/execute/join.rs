@@ -1,9 +1,13 @@
-use std::collections::HashMap;
-
 use async_trait::async_trait;
 use toji_schema::{Result, Value};
 
-use super::{BATCH_ROWS, Batch, Input, Operator, Run, fetched::read_ahead};
+use super::{
+    BATCH_ROWS, Batch, Input, Operator, Run,
+    fetched::read_ahead,
+    key::{Key, KeyMap},
+    large_join::LargeJoin,
+    ordered::Ordered,
+};
 use crate::{
     functions::equal,
     memory::{Held, row_bytes},
@@ -23,13 +27,20 @@ pub struct Joiner<'a> {
     /// The next kept row that may match it.
     candidate: Option<usize>,
     key: Vec<Value>,
+    /// All the rows of a hash join whose right side did not fit in memory, each after a number.
+    spilled: Option<Box<Ordered<'a>>>,
+}
+
+/// Whether a key has no NULL or NaN, which match nothing.
+pub fn can_match(key: &[Value]) -> bool {
+    key.iter().all(|value| equal(value, value) == Some(true))
 }
 
 /// Right rows in memory: all of them for a hash join, and those of one key for a merge join.
 struct Kept<'a> {
     rows: Batch,
     /// For each key, its first row and its last.
-    chains: HashMap<Vec<Value>, (usize, usize)>,
+    chains: KeyMap<(usize, usize)>,
     /// For each row, the next with its key.
     next: Vec<Option<usize>>,
     matched: Vec<bool>,
@@ -44,13 +55,13 @@ impl<'a> Kept<'a> {
         Self { rows, chains, next: Vec::new(), matched: Vec::new(), swept: 0, held }
     }
 
-    fn push(&mut self, key: Vec<Value>, right: &Node, frame: &[Value]) -> Result<()> {
+    fn push(&mut self, key: &[Value], right: &Node, frame: &[Value]) -> Result<()> {
         let position = self.rows.len();
-        self.held.grow(self.rows.push(&right.output, frame) + row_bytes(&key))?;
+        self.held.grow(self.rows.push(&right.output, frame) + row_bytes(key))?;
         self.next.push(None);
         self.matched.push(false);
-        if key.iter().all(|value| equal(value, value) == Some(true)) {
-            let (_, last) = self.chains.entry(key).or_insert((position, position));
+        if can_match(key) {
+            let (_, last) = self.chains.entry(Key::new(key)).or_insert((position, position));
             if *last != position {
                 self.next[std::mem::replace(last, position)] = Some(position);
             }
@@ -71,6 +82,7 @@ impl<'a> Joiner<'a> {
             matched: None,
             candidate: None,
             key: Vec::new(),
+            spilled: None,
         }
     }
 
@@ -85,17 +97,22 @@ impl<'a> Joiner<'a> {
             self.kept = Kept::new(run.hold());
         }
         let right = self.right.get_or_insert_with(|| Input::open(node, run));
+        let mut key = Vec::new();
         while right.next(run, BATCH_ROWS).await? {
-            let mut key = Vec::with_capacity(self.join.keys.len());
-            for [_, value] in &self.join.keys {
-                key.push(run.eval(value).await?);
-            }
+            run.eval_all(self.join.keys.iter().map(|[_, value]| value), &mut key).await?;
             if merges && key > self.key {
                 right.position -= 1;
                 break;
             }
             if !merges || key == self.key {
-                self.kept.push(key, node, &run.frame)?;
+                self.kept.push(&key, node, &run.frame)?;
+            }
+            if !merges && !key.is_empty() && self.kept.held.is_crowded() {
+                let Kept { rows, held, .. } =
+                    std::mem::replace(&mut self.kept, Kept::new(run.hold()));
+                let join = LargeJoin { node: self.node, join: self.join };
+                let joined = Box::pin(join.run(&mut self.left, (rows, held), right, run)).await?;
+                self.spilled = Some(Box::new(joined));
             }
         }
         Ok(())
@@ -107,15 +124,13 @@ impl<'a> Joiner<'a> {
             self.right = Some(Input::open(&self.node.inputs[1], run));
             return Ok(());
         }
-        self.key.clear();
-        for [value, _] in &self.join.keys {
-            self.key.push(run.eval(value).await?);
-        }
-        if self.join.method == Some(JoinMethod::Merge) && !self.kept.chains.contains_key(&self.key)
+        run.eval_all(self.join.keys.iter().map(|[value, _]| value), &mut self.key).await?;
+        if self.join.method == Some(JoinMethod::Merge)
+            && !self.kept.chains.contains_key(&self.key[..])
         {
             self.keep_right_rows(run).await?;
         }
-        self.candidate = self.kept.chains.get(&self.key).map(|chain| chain.0);
+        self.candidate = self.kept.chains.get(&self.key[..]).map(|chain| chain.0);
         Ok(())
     }
 
@@ -162,12 +177,18 @@ impl<'a> Operator<'a> for Joiner<'a> {
         if self.join.method == Some(JoinMethod::Hash) && self.right.is_none() {
             self.keep_right_rows(run).await?;
         }
+        let mut out = Batch::default();
+        if let Some(rows) = &mut self.spilled {
+            while !out.is_full(wanted) && rows.next(&mut self.key, run).await? {
+                out.push_values(self.key.drain(1..));
+            }
+            return out.ending(rows.is_done());
+        }
         if self.matched.is_some() {
             self.left.reload(run);
         } else if self.left.refill(run, wanted).await? && self.applies() && !self.join.unbatched {
             read_ahead(&mut self.left, &self.node.inputs[1], run).await?;
         }
-        let mut out = Batch::default();
         while !out.is_full(wanted) {
             if self.matched.is_none() {
                 if !self.left.advance(run) {

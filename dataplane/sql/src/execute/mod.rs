@@ -3,12 +3,19 @@
 //! Operators share the frame, and a parent overwrites slots between its calls to a child.
 //! So an operator that stops in the middle of an input row loads that row again when it goes on.
 
+mod accumulate;
 mod aggregate;
 mod batch;
+mod distribute;
 mod dml;
 mod eval;
 mod fetched;
 mod join;
+mod key;
+mod large_join;
+mod ordered;
+mod profile;
+mod remembered;
 mod row_at_a_time;
 mod scan;
 mod set;
@@ -17,14 +24,16 @@ mod sort;
 use std::{
     collections::BTreeMap,
     sync::{Arc, atomic::AtomicUsize},
-    task::Poll,
 };
 
 use async_trait::async_trait;
 pub use batch::Batch;
 use batch::Input;
+pub use distribute::run_fragment;
 pub use dml::{Modification, modify};
 use fetched::Fetched;
+pub use profile::{Effort, Profile};
+use remembered::Remembered;
 use toji_schema::{Result, Value};
 
 use crate::{
@@ -37,8 +46,8 @@ use crate::{
 
 /// The most rows in a batch, and in a page that is read.
 const BATCH_ROWS: usize = 1024;
-/// How many rows of work are done before other tasks get a turn.
-const STEPS_BETWEEN_YIELDS: usize = 1024;
+/// How many steps are taken before other tasks get a turn. A step is a row or an expression.
+const STEPS_BETWEEN_YIELDS: usize = 4096;
 
 #[async_trait]
 trait Operator<'a>: Send {
@@ -47,9 +56,10 @@ trait Operator<'a>: Send {
 }
 
 fn open<'a>(node: &'a Node, run: &mut Run<'a>) -> Box<dyn Operator<'a> + 'a> {
-    run.profile.counts_mut(node.id).1 += 1;
+    run.profile.of_mut(node.id).executions += 1;
     match &node.kind {
-        Kind::Scan(scan) => Box::new(scan::Scanner::new(node, scan)),
+        Kind::Scan(scan) => Box::new(scan::Scanner::new(node, scan, run.source.take())),
+        Kind::Distribute(fragment) => Box::new(distribute::Gatherer::new(node, fragment)),
         Kind::Values { slots, rows } => Box::new(row_at_a_time::Values { node, slots, rows }),
         Kind::Unnest { array, element, offset } => {
             Box::new(row_at_a_time::Unnest::new(node, array, [*element, *offset]))
@@ -81,7 +91,14 @@ pub struct Run<'a> {
     results: BTreeMap<usize, (Value, Held<'a>)>,
     /// Rows that were read ahead, by the node that will scan them.
     fetched: BTreeMap<usize, Fetched<'a>>,
+    /// Rows that a scan keeps from one of its runs to the next, by its node.
+    remembered: BTreeMap<usize, Remembered<'a>>,
+    /// For the next scan that is opened, in place of its seeks.
+    source: Option<scan::Source>,
     memory: Option<Arc<AtomicUsize>>,
+    /// The bytes of the values made since the frame was last measured, and what it then held.
+    made_bytes: usize,
+    frame_held: Option<Held<'a>>,
     profile: Profile,
     steps: usize,
 }
@@ -96,7 +113,11 @@ impl<'a> Run<'a> {
             host,
             results: BTreeMap::new(),
             fetched: BTreeMap::new(),
+            remembered: BTreeMap::new(),
+            source: None,
             memory: None,
+            made_bytes: 0,
+            frame_held: None,
             profile: Profile::default(),
             steps: 0,
         }
@@ -108,41 +129,13 @@ impl<'a> Run<'a> {
 
     /// Counts work, and now and then yields, so that a long query holds up no other and
     /// notices that it was cancelled.
+    #[inline]
     async fn step(&mut self, steps: usize) {
         self.steps += steps;
         if self.steps >= STEPS_BETWEEN_YIELDS {
             self.steps = 0;
-            let mut yielded = false;
-            std::future::poll_fn(|context| {
-                if std::mem::replace(&mut yielded, true) {
-                    return Poll::Ready(());
-                }
-                context.waker().wake_by_ref();
-                Poll::Pending
-            })
-            .await;
+            tokio::task::yield_now().await;
         }
-    }
-}
-
-/// What a statement has done so far.
-#[derive(Debug, Clone, Default)]
-pub struct Profile {
-    pub rows_scanned: u64,
-    counts: Vec<(u64, u64)>,
-}
-
-impl Profile {
-    /// How many rows a node gave, and how many times it was run.
-    pub(crate) fn of(&self, node: usize) -> (u64, u64) {
-        self.counts.get(node).copied().unwrap_or_default()
-    }
-
-    fn counts_mut(&mut self, node: usize) -> &mut (u64, u64) {
-        if node >= self.counts.len() {
-            self.counts.resize(node + 1, (0, 0));
-        }
-        &mut self.counts[node]
     }
 }
 
@@ -155,6 +148,12 @@ pub struct Rows<'a> {
 impl<'a> Rows<'a> {
     pub(crate) fn new(root: &'a Node, mut run: Run<'a>) -> Self {
         Self { input: Input::open(root, &mut run), run }
+    }
+
+    /// Has each operator timed too, for the profile.
+    pub fn timed(mut self, is_timed: bool) -> Self {
+        self.run.profile.is_timed = is_timed;
+        self
     }
 
     /// The next rows, at least one, or `None` at the end.

@@ -16,16 +16,48 @@ use crate::{
 /// filter, where the optimizer has kept them.
 const MAX_COMBINATIONS: usize = 100_000;
 
+/// So few rows are quicker to go through again than to remember.
+const FEW_ROWS: usize = 64;
+
+/// Stored rows to begin with, and what to read after them.
+pub type Source = (Vec<(Bytes, Bytes)>, Read);
+
 pub struct Scanner<'a> {
     node: &'a Node,
     scan: &'a Scan,
     read: Option<Read>,
     page: std::vec::IntoIter<(Bytes, Bytes)>,
+    /// Its pages are added to those that it remembers.
+    remembers: bool,
 }
 
 impl<'a> Scanner<'a> {
-    pub fn new(node: &'a Node, scan: &'a Scan) -> Self {
-        Self { node, scan, read: None, page: Default::default() }
+    pub fn new(node: &'a Node, scan: &'a Scan, source: Option<Source>) -> Self {
+        let (page, read) = source.unzip();
+        Self { node, scan, read, page: page.unwrap_or_default().into_iter(), remembers: false }
+    }
+
+    async fn begin(&mut self, run: &mut Run<'a>) -> Result<Read> {
+        let (id, scan) = (self.node.id, self.scan);
+        let spans = spans_of(scan, run).await?;
+        let is_repeated = !scan.probes.is_empty() && run.profile.of(id).executions > 1;
+        let is_known = is_repeated && run.remembers(id, &spans);
+        let fetched = run.fetched.get(&id).filter(|_| !is_known);
+        let fetched = fetched.and_then(|all| all.rows_in(&spans, scan.reverse));
+        if is_repeated
+            && fetched.as_ref().is_none_or(|rows| rows.len() > FEW_ROWS)
+            && let Some((rows, read)) = run.recall(id, scan, &spans)
+        {
+            (self.page, self.remembers) = (rows.into_iter(), true);
+            return Ok(read);
+        }
+        Ok(match fetched {
+            Some(rows) => {
+                self.page = rows.into_iter();
+                read_of(scan, Vec::new())
+            }
+            None => read_of(scan, spans),
+        })
     }
 }
 
@@ -36,41 +68,48 @@ impl<'a> Operator<'a> for Scanner<'a> {
         let read = match &mut self.read {
             Some(read) => read,
             None => {
-                let mut spans = Vec::new();
-                add_spans(scan, run, &mut spans).await?;
-                sort_spans(&mut spans);
-                let fetched = run.fetched.get(&self.node.id);
-                if let Some(rows) = fetched.and_then(|all| all.rows_in(&spans, scan.reverse)) {
-                    (self.page, spans) = (rows.into_iter(), Vec::new());
-                }
-                self.read.insert(read_of(scan, spans))
+                let read = self.begin(run).await?;
+                self.read.insert(read)
             }
         };
         if self.page.len() == 0 && !read.spans.is_empty() {
             // A filter may drop most rows, so pages grow even when few are wanted.
             read.max_rows = (read.max_rows * 4).max(wanted).clamp(1, BATCH_ROWS);
-            self.page = match scan.riders.is_empty() {
+            let page = match scan.riders.is_empty() {
                 true => run.host.read(read).await?,
                 false => read_with_riders(scan, read, run).await?,
-            }
-            .into_iter();
+            };
+            self.remembers = self.remembers && run.remember(self.node.id, scan, &page, read)?;
+            self.page = page.into_iter();
             run.step(self.page.len()).await;
         }
-        let mut out = Batch::default();
+        let (mut out, unread) = (Batch::default(), self.page.len());
         while !out.is_full(wanted)
             && let Some((key, cells)) = self.page.next()
         {
-            run.profile.rows_scanned += 1;
-            decode(scan, &key, &cells, &mut run.frame[scan.slots()])?;
+            let first = scan.tested.as_ref().unwrap_or(&scan.wanted);
+            decode(scan, (&key, &cells), first, &mut run.frame[scan.slots()])?;
             for (slot, value) in &scan.computed {
                 run.frame[*slot] = run.eval(value).await?;
             }
             if run.holds(&scan.filter).await? {
+                if scan.tested.is_some() {
+                    decode(scan, (&key, &cells), &scan.wanted, &mut run.frame[scan.slots()])?;
+                }
                 out.push(&self.node.output, &run.frame);
             }
         }
+        run.profile.of_mut(self.node.id).scanned += (unread - self.page.len()) as u64;
         out.ending(self.page.len() == 0 && read.spans.is_empty())
     }
+}
+
+/// The sorted spans of the scan's seeks, given the values that are now in the frame.
+pub async fn spans_of<'a>(scan: &'a Scan, run: &mut Run<'a>) -> Result<Vec<Span>> {
+    let mut spans = Vec::new();
+    add_spans(scan, run, &mut spans).await?;
+    sort_spans(&mut spans);
+    Ok(spans)
 }
 
 pub fn read_of(scan: &Scan, spans: Vec<Span>) -> Read {
@@ -84,11 +123,17 @@ pub fn read_of(scan: &Scan, spans: Vec<Span>) -> Read {
     }
 }
 
-fn decode(scan: &Scan, key: &[u8], cells: &[u8], row: &mut [Value]) -> Result<()> {
-    scan.layout().decode_into(&scan.table, key, cells, row, |column| scan.wanted[column])?;
+#[inline]
+fn decode(
+    scan: &Scan,
+    (key, cells): (&[u8], &[u8]),
+    wanted: &[bool],
+    row: &mut [Value],
+) -> Result<()> {
+    scan.layout().decode_into(&scan.table, key, cells, row, |column| wanted[column])?;
     let is_pending =
         |(value, wanted): (&Value, &bool)| *wanted && matches!(value, Value::CommitTimestamp);
-    match row.iter().zip(&scan.wanted).position(is_pending) {
+    match row.iter().zip(wanted).position(is_pending) {
         Some(column) => Err(Error::precondition(format!(
             "Column {}.{} cannot be read: this transaction wrote its commit timestamp there",
             scan.table.name, scan.table.columns[column].name
@@ -114,6 +159,8 @@ async fn read_with_riders<'a>(
             read.cells = read.cells.union(rider.cells);
         }
     }
+    // A page has no more parents than this, and the other spans may be very many.
+    let later = read.spans.split_off(read.spans.len().min(BATCH_ROWS));
     let asked: Vec<_> = read.spans.iter().cloned().collect();
     let page = run.host.read(read).await?;
     let tags: Vec<_> =
@@ -125,6 +172,9 @@ async fn read_with_riders<'a>(
     for rider in &scan.riders {
         let fetched = Fetched::new(asked.clone(), read, of_table(rider.tag), run.hold())?;
         run.fetched.insert(rider.node, fetched);
+    }
+    for span in std::mem::replace(&mut read.spans, later).into_iter().rev() {
+        read.spans.push_front(span);
     }
     Ok(of_table(scan.layout().tag()))
 }

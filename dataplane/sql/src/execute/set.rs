@@ -1,11 +1,10 @@
-use std::collections::HashMap;
-
 use async_trait::async_trait;
 use toji_schema::{Result, Value};
 
 use super::{
     BATCH_ROWS, Batch, Input, Operator, Run,
     batch::{gather, load},
+    key::{Key, KeyMap},
 };
 use crate::{
     memory::{Held, row_bytes},
@@ -21,7 +20,7 @@ pub struct Combiner<'a> {
     slots: &'a [Slot],
     input: Input<'a>,
     later: &'a [Node],
-    counts: Option<HashMap<Vec<Value>, usize>>,
+    counts: Option<KeyMap<usize>>,
     held: Held<'a>,
 }
 
@@ -44,17 +43,17 @@ impl<'a> Combiner<'a> {
         while input.next(run, BATCH_ROWS).await? {
             let row = gather(&node.output, &run.frame);
             if earlier.as_mut().is_none_or(|earlier| take_one(earlier, &row)) {
-                if !counts.contains_key(&row) {
+                if !counts.contains_key(&row[..]) {
                     self.held.grow(row_bytes(&row))?;
                 }
-                *counts.entry(row).or_default() += 1;
+                *counts.entry(Key::new(&row)).or_default() += 1;
             }
         }
         Ok(())
     }
 }
 
-fn take_one(counts: &mut HashMap<Vec<Value>, usize>, row: &[Value]) -> bool {
+fn take_one(counts: &mut KeyMap<usize>, row: &[Value]) -> bool {
     counts.get_mut(row).filter(|count| **count > 0).map(|count| *count -= 1).is_some()
 }
 
@@ -78,7 +77,7 @@ impl<'a> Operator<'a> for Combiner<'a> {
                 (None, _) => true,
                 (Some(counts), SetOperator::Intersect) => take_one(counts, &row),
                 (Some(counts), _) if self.all => !take_one(counts, &row),
-                (Some(counts), _) => !counts.contains_key(&row),
+                (Some(counts), _) => !counts.contains_key(&row[..]),
             };
             if keep {
                 load(&row, self.slots, &mut run.frame);

@@ -3,10 +3,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use async_trait::async_trait;
 use toji_schema::{Result, Value};
 
-use super::{
-    BATCH_ROWS, Batch, Input, Operator, Run,
-    batch::{gather, load},
-};
+use super::{BATCH_ROWS, Batch, Input, Operator, Run, batch::gather, ordered::Ordered};
 use crate::{
     memory::{Held, row_bytes},
     plan::{Expr, Node, SortKey},
@@ -49,6 +46,11 @@ pub struct Sorted {
 }
 
 impl Sorted {
+    /// Whether a row with this key would be among the first `most`.
+    pub fn admits(&self, key: &[Directed], most: usize) -> bool {
+        self.rows.len() < most || self.rows.last_key_value().is_some_and(|last| *key < *last.0.0)
+    }
+
     /// Adds a row, and keeps only the first `most`.
     pub fn push(
         &mut self,
@@ -60,8 +62,7 @@ impl Sorted {
         let bytes = |key: &[Directed], row: &[Value]| {
             row_bytes(key.iter().map(Directed::value)) + row_bytes(row)
         };
-        if self.rows.len() == most && self.rows.last_key_value().is_none_or(|last| key >= last.0.0)
-        {
+        if !self.admits(&key, most) {
             return Ok(());
         }
         held.grow(bytes(&key, &row))?;
@@ -80,13 +81,18 @@ impl Sorted {
     }
 }
 
+/// Up to this many rows are picked out by keeping only the best so far.
+const FEW_ROWS: usize = 4096;
+
 pub struct Sorter<'a> {
     node: &'a Node,
     /// With none, the order is random, so that the rows kept are a fair sample.
     keys: Option<&'a [SortKey]>,
     keep: &'a [Expr],
     input: Input<'a>,
-    sorted: Sorted,
+    few: Sorted,
+    /// The rows, each after its key, and how many more of them to give.
+    many: Option<(Box<Ordered<'a>>, usize)>,
     held: Held<'a>,
 }
 
@@ -98,32 +104,58 @@ impl<'a> Sorter<'a> {
         run: &mut Run<'a>,
     ) -> Self {
         let input = Input::open(&node.inputs[0], run);
-        Self { node, keys, keep, input, sorted: Sorted::default(), held: run.hold() }
+        Self { node, keys, keep, input, few: Sorted::default(), many: None, held: run.hold() }
+    }
+
+    async fn sort_few(&mut self, most: usize, run: &mut Run<'a>) -> Result<()> {
+        while self.input.next(run, BATCH_ROWS).await? {
+            let key = match self.keys {
+                Some(keys) => run.sort_key(keys).await?,
+                None => vec![Directed::Ascending(Value::Int64(run.host.random() as i64))],
+            };
+            if self.few.admits(&key, most) {
+                self.few.push(key, gather(&self.node.output, &run.frame), most, &mut self.held)?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn sort_many(&mut self, keys: &'a [SortKey], run: &mut Run<'a>) -> Result<Ordered<'a>> {
+        let descending = keys.iter().map(|key| key.descending).collect();
+        let (mut ordered, mut row) = (Ordered::new(self.node.id, descending, run), Vec::new());
+        while self.input.next(run, BATCH_ROWS).await? {
+            run.eval_all(keys.iter().map(|key| &key.value), &mut row).await?;
+            row.extend(self.node.output.iter().map(|slot| run.frame[*slot].clone()));
+            ordered.push(&mut row, run).await?;
+        }
+        Ok(ordered)
     }
 }
 
 #[async_trait]
 impl<'a> Operator<'a> for Sorter<'a> {
     async fn next(&mut self, run: &mut Run<'a>, wanted: usize) -> Result<Batch> {
-        let output = &self.node.output;
-        let mut most = if self.keep.is_empty() { usize::MAX } else { 0 };
-        for term in self.keep {
-            most += run.count(term)?;
+        if !self.input.is_done() {
+            match (run.most(self.keep)?, self.keys) {
+                (most, Some(keys @ [_, ..])) if most > FEW_ROWS => {
+                    self.many = Some((Box::new(self.sort_many(keys, run).await?), most));
+                }
+                (most, _) => self.sort_few(most, run).await?,
+            }
         }
-        while self.input.next(run, BATCH_ROWS).await? {
-            let key = match self.keys {
-                Some(keys) => run.sort_key(keys).await?,
-                None => vec![Directed::Ascending(Value::Int64(run.host.random() as i64))],
-            };
-            self.sorted.push(key, gather(output, &run.frame), most, &mut self.held)?;
+        let (mut out, mut row) = (Batch::default(), Vec::new());
+        let Some((ordered, most)) = &mut self.many else {
+            while !out.is_full(wanted)
+                && let Some(row) = self.few.pop()
+            {
+                out.push_values(row);
+            }
+            return out.ending(self.few.rows.is_empty());
+        };
+        while !out.is_full(wanted) && *most > 0 && ordered.next(&mut row, run).await? {
+            out.push_values(row.drain(row.len() - self.node.output.len()..));
+            *most -= 1;
         }
-        let mut out = Batch::default();
-        while !out.is_full(wanted)
-            && let Some(row) = self.sorted.pop()
-        {
-            load(&row, output, &mut run.frame);
-            out.push(output, &run.frame);
-        }
-        out.ending(self.sorted.rows.is_empty())
+        out.ending(*most == 0 || ordered.is_done())
     }
 }

@@ -10,6 +10,7 @@ use super::{
     arithmetic::{divide_interval, scaled},
     comparison::extreme,
     decimal,
+    totals::{ExactSum, FloatSum, Total, float, whole},
 };
 
 /// An aggregate's state in one group. Errors wait for the end, where a sum may be back in range.
@@ -21,6 +22,16 @@ pub trait Accumulator: Send {
         0
     }
 
+    /// Its state, as a part of a group. Only one whose body `merges` is asked.
+    fn save(&self) -> Value {
+        unreachable!("the planner checks that it merges")
+    }
+
+    /// Takes in what a later part of the group saved.
+    fn merge(&mut self, _saved: &Value) {
+        unreachable!("the planner checks that it merges")
+    }
+
     fn finish(self: Box<Self>) -> Result<Value>;
 }
 
@@ -29,6 +40,8 @@ pub struct AggregateBody {
     pub start: Arc<dyn Fn() -> Box<dyn Accumulator> + Send + Sync>,
     /// It keeps its arguments, so their order matters and they take memory.
     pub collects: bool,
+    /// It can be run over parts of a group.
+    pub merges: bool,
 }
 
 impl fmt::Debug for AggregateBody {
@@ -53,6 +66,57 @@ where
     }
 }
 
+struct Totalled<S, A, F>(Fold<S, A, F>);
+
+impl<S: Total, A, F> Accumulator for Totalled<S, A, F>
+where
+    A: Fn(&mut S, &[Value]) + Send,
+    F: Fn(S) -> Result<Value> + Send,
+{
+    fn add(&mut self, args: &[Value]) {
+        self.0.add(args);
+    }
+
+    fn save(&self) -> Value {
+        self.0.0.save()
+    }
+
+    fn merge(&mut self, saved: &Value) {
+        self.0.0.merge(saved);
+    }
+
+    fn finish(self: Box<Self>) -> Result<Value> {
+        self.0.2(self.0.0)
+    }
+}
+
+/// One value so far, and how to combine it with another.
+struct Reduced<C>(Value, C);
+
+impl<C: Fn(&Value, &Value) -> Value + Send> Accumulator for Reduced<C> {
+    fn add(&mut self, args: &[Value]) {
+        self.merge(&args[0]);
+    }
+
+    fn bytes(&self) -> usize {
+        self.0.size()
+    }
+
+    fn save(&self) -> Value {
+        self.0.clone()
+    }
+
+    fn merge(&mut self, saved: &Value) {
+        if !saved.is_null() {
+            self.0 = if self.0.is_null() { saved.clone() } else { self.1(&self.0, saved) };
+        }
+    }
+
+    fn finish(self: Box<Self>) -> Result<Value> {
+        Ok(self.0)
+    }
+}
+
 impl Function {
     /// Adds signatures of an aggregate. Rows whose first argument is NULL are left out, unless
     /// the call respects NULLs.
@@ -63,7 +127,24 @@ impl Function {
         finish: impl Fn(S) -> Result<Value> + Copy + Send + Sync + 'static,
     ) -> &mut Self {
         let start = Arc::new(move || Box::new(Fold(S::default(), add, finish)) as _);
-        self.add(signatures, Body::Aggregate(AggregateBody { start, collects: false }))
+        self.add(
+            signatures,
+            Body::Aggregate(AggregateBody { start, collects: false, merges: false }),
+        )
+    }
+
+    /// Like [`Self::fold`], for an aggregate that can be run over parts of a group.
+    fn total<S: Total>(
+        &mut self,
+        signatures: &str,
+        add: impl Fn(&mut S, &[Value]) + Copy + Send + Sync + 'static,
+        finish: impl Fn(S) -> Result<Value> + Copy + Send + Sync + 'static,
+    ) -> &mut Self {
+        let start = Arc::new(move || Box::new(Totalled(Fold(S::default(), add, finish))) as _);
+        self.add(
+            signatures,
+            Body::Aggregate(AggregateBody { start, collects: false, merges: true }),
+        )
     }
 
     /// Notes that its signatures so far keep their arguments.
@@ -81,88 +162,15 @@ impl Function {
         signatures: &str,
         combine: impl Fn(&Value, &Value) -> Value + Copy + Send + Sync + 'static,
     ) {
-        let add = move |so_far: &mut Value, args: &[Value]| {
-            *so_far = if so_far.is_null() { args[0].clone() } else { combine(so_far, &args[0]) };
-        };
-        self.fold(signatures, add, Ok);
+        let start = Arc::new(move || Box::new(Reduced(Value::Null, combine)) as _);
+        self.add(
+            signatures,
+            Body::Aggregate(AggregateBody { start, collects: false, merges: true }),
+        );
     }
 }
 
-/// An exact sum of INT64 or NUMERIC values.
-#[derive(Default)]
-struct ExactSum {
-    count: i64,
-    small: i128,
-    carried: BigInt,
-}
-
-fn whole(value: &Value) -> i128 {
-    match value {
-        Value::Int64(value) => (*value).into(),
-        Value::Numeric(value) => value.scaled(),
-        _ => unreachable!("analysis checked the type"),
-    }
-}
-
-impl ExactSum {
-    fn add(&mut self, args: &[Value]) {
-        self.count += 1;
-        match self.small.checked_add(whole(&args[0])) {
-            Some(sum) => self.small = sum,
-            None => self.carried += whole(&args[0]),
-        }
-    }
-
-    fn finish(self, with: impl Fn(BigInt, i64) -> Result<Value>) -> Result<Value> {
-        if self.count == 0 { Ok(Value::Null) } else { with(self.carried + self.small, self.count) }
-    }
-}
-
-/// Floats are also summed scaled down by this, in case the plain sum overflows on its way.
 const SHRINK: f64 = f64::from_bits((1023 - 600) << 52);
-
-#[derive(Default)]
-struct FloatSum {
-    count: f64,
-    /// Plain and scaled down, each with what rounding has lost.
-    sums: [(f64, f64); 2],
-    /// The sum of the values that are infinite or NaN.
-    special: f64,
-}
-
-fn float(value: &Value) -> f64 {
-    match value {
-        Value::Float64(value) => *value,
-        _ => unreachable!("analysis checked the type"),
-    }
-}
-
-impl FloatSum {
-    fn add(&mut self, args: &[Value]) {
-        let value = float(&args[0]);
-        self.count += 1.0;
-        if !value.is_finite() {
-            return self.special += value;
-        }
-        for ((sum, lost), value) in self.sums.iter_mut().zip([value, value * SHRINK]) {
-            let next = *sum + value;
-            *lost +=
-                if sum.abs() >= value.abs() { *sum - next + value } else { value - next + *sum };
-            *sum = next;
-        }
-    }
-
-    fn divided_by(&self, divisor: f64) -> Result<Value> {
-        let [plain, shrunk] = self.sums.map(|(sum, lost)| (sum + lost) / divisor);
-        match () {
-            _ if self.count == 0.0 => Ok(Value::Null),
-            _ if self.special != 0.0 => Ok(self.special.into()),
-            _ => {
-                or_overflow([plain, shrunk / SHRINK].into_iter().find(|x| x.is_finite()), "double")
-            }
-        }
-    }
-}
 
 /// Welford's running mean and sum of squared differences: plain, scaled down and scaled up.
 #[derive(Default)]
@@ -209,8 +217,8 @@ pub fn declare(library: &mut Library) {
     let count = |count: i64| Ok(count.into());
     library
         .function("COUNT", "How many values are not NULL; or with `*`, how many rows there are.")
-        .fold("ANY -> INT64", |count, _| *count += 1, count);
-    library.function("COUNTIF", "How many values are TRUE.").fold(
+        .total("ANY -> INT64", |count, _| *count += 1, count);
+    library.function("COUNTIF", "How many values are TRUE.").total(
         "BOOL -> INT64",
         |count, args| *count += i64::from(args[0] == true.into()),
         count,
@@ -250,21 +258,23 @@ fn declare_arithmetic(library: &mut Library) {
         |count, total, by| if count == 0 { Ok(Value::Null) } else { divide_interval(total, by) };
     library
         .function("SUM", "The sum.")
-        .fold("INT64 -> INT64", ExactSum::add, |all| {
+        .total("INT64 -> INT64", ExactSum::add, |all| {
             all.finish(|sum, _| or_overflow(sum.to_i64(), "int64"))
         })
-        .fold("FLOAT64 -> FLOAT64", FloatSum::add, |all| all.divided_by(1.0))
-        .fold("NUMERIC -> NUMERIC", ExactSum::add, |all| all.finish(|sum, _| scaled(sum.to_i128())))
+        .total("FLOAT64 -> FLOAT64", FloatSum::add, |all| all.divided_by(1))
+        .total("NUMERIC -> NUMERIC", ExactSum::add, |all| {
+            all.finish(|sum, _| scaled(sum.to_i128()))
+        })
         .fold("INTERVAL -> INTERVAL", add_interval, move |(count, total)| {
             intervals(count, total, 1)
         });
     library
         .function("AVG", "The mean.")
-        .fold("INT64 -> FLOAT64", ExactSum::add, |all| {
+        .total("INT64 -> FLOAT64", ExactSum::add, |all| {
             all.finish(|sum, count| Ok(sum.to_f64().map(|sum| sum / count as f64).into()))
         })
-        .fold("FLOAT64 -> FLOAT64", FloatSum::add, |all| all.divided_by(all.count))
-        .fold("NUMERIC -> NUMERIC", ExactSum::add, |all| {
+        .total("FLOAT64 -> FLOAT64", FloatSum::add, |all| all.divided_by(all.count))
+        .total("NUMERIC -> NUMERIC", ExactSum::add, |all| {
             all.finish(|sum, count| scaled(decimal::divide(sum, &count.into())))
         })
         .fold("INTERVAL -> INTERVAL", add_interval, move |(count, total)| {

@@ -83,6 +83,10 @@ pub fn declare(library: &mut Library) {
         .strict("-> STRING", |a| Ok(random_uuid(a).to_string().into()))
         .volatility(Volatility::Random);
     library
+        .function("SESSION_USER", "The name of the client that sent the statement.")
+        .strict("-> STRING", |a| Ok(a.host().user().into()))
+        .volatility(Volatility::Clock);
+    library
         .function("GET_NEXT_SEQUENCE_VALUE", "A value that the sequence has never given.")
         .add("SEQUENCE -> INT64", Body::Sequence { next: true });
     library

@@ -6,7 +6,7 @@ use icu_collator::{
     Collator, CollatorBorrowed,
     options::{CollatorOptions, Strength},
 };
-use toji_schema::{Error, Result, Type, Value};
+use toji_schema::{Error, Result, Value};
 
 use super::{
     Args, Body, Library,
@@ -172,12 +172,23 @@ fn is_member(a: &Args<'_>) -> Result<Value> {
     let needle = &a.values[0];
     let Value::Array(list) = &a.values[1] else { return Ok(false.into()) };
     let is_stable = Arc::strong_count(list) > 1;
-    if list.len() <= SHORT_LIST || !is_stable || matches!(a.ty(0), Type::Struct(_)) {
-        return Ok(any(list.iter().map(|member| equal(needle, member))).into());
+    // Only a value with no NULL or NaN in it equals itself, and so can be found by hashing.
+    let is_definite = |value: &Value| equal(value, value) == Some(true);
+    let search = |list: &[Value]| Ok(any(list.iter().map(|member| equal(needle, member))).into());
+    let is_partly_null = matches!(needle, Value::Struct(_)) && !is_definite(needle);
+    if list.len() <= SHORT_LIST || !is_stable || is_partly_null {
+        return search(list);
     }
-    let set = a.prepared(1, || Ok(list.iter().cloned().collect::<HashSet<_>>()))?;
-    let found = equal(needle, needle).map(|is_itself| is_itself && set.contains(needle));
-    Ok(found.filter(|found| *found || !set.contains(&Value::Null)).into())
+    let members = a.prepared(1, || {
+        let (definite, others): (HashSet<_>, HashSet<_>) =
+            list.iter().cloned().partition(is_definite);
+        Ok((definite, Vec::from_iter(others)))
+    })?;
+    match needle {
+        Value::Null => Ok(Value::Null),
+        _ if members.0.contains(needle) => Ok(true.into()),
+        _ => search(&members.1),
+    }
 }
 
 enum Piece {

@@ -15,6 +15,7 @@ mod format;
 mod json;
 mod math;
 mod net;
+pub mod portable;
 pub mod proto;
 mod reference;
 mod regexp;
@@ -23,6 +24,7 @@ mod signature;
 mod sketch;
 mod string;
 mod time;
+mod totals;
 
 use std::{
     any::Any,

@@ -157,7 +157,10 @@ impl Accumulator for Merger {
 impl Function {
     fn merging(&mut self, signatures: &str, read: Read, finish: Finish) {
         let start = Arc::new(move || Box::new(Merger { so_far: Ok(None), read, finish }) as _);
-        self.add(signatures, Body::Aggregate(AggregateBody { start, collects: false }));
+        self.add(
+            signatures,
+            Body::Aggregate(AggregateBody { start, collects: false, merges: false }),
+        );
     }
 }
 

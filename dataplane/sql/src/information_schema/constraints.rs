@@ -133,7 +133,11 @@ pub fn references(schema: &Schema) -> Result<Vec<Row>> {
         let unique = index.map_or_else(|| primary_key_name(other), |index| index.name.clone());
         let row =
             Row::of(&own.name).object(&qualified(other, &unique)).with("SIMPLE").with("NO ACTION");
-        let state = if key.state == State::Public { "COMMITTED" } else { "VALIDATING_DATA" };
+        let state = match (key.state, key.enforced) {
+            (State::Public, _) => "COMMITTED",
+            (_, false) => "BACKFILLING_INDEXES",
+            (_, true) => "VALIDATING_DATA",
+        };
         Some(row.with(print::on_delete(key.on_delete)).with(state))
     })
 }

@@ -1,10 +1,13 @@
-//! The rows about schemas, tables, columns, indexes, views and sequences.
+//! The rows about schemas, tables, columns, indexes, views, functions and sequences.
 
 use toji_encoding::key::Direction;
 use toji_schema::{Column, Field, Index, KeyColumn, Result, Schema, State, Table, Type, Value};
 
 use super::{Row, TABLES, split_name};
-use crate::ddl::{print, view};
+use crate::{
+    ddl::{print, routine, view},
+    syntax::parse_routine,
+};
 
 const NULL: Value = Value::Null;
 
@@ -192,6 +195,34 @@ pub fn views(schema: &Schema) -> Result<Vec<Row>> {
         })
     });
     Ok(rows.collect())
+}
+
+pub fn routines(schema: &Schema) -> Result<Vec<Row>> {
+    let rows = schema.routines.iter().map(|own| {
+        let (inlined, _) = routine::analyze(schema, own)?;
+        let row = Row::of(&own.name).object(&own.name).with("FUNCTION");
+        let row = row.with(inlined.body.ty.to_string()).with("SQL");
+        Ok(row.with(parse_routine(&own.definition)?.sql).with("INVOKER"))
+    });
+    rows.collect()
+}
+
+pub fn parameters(schema: &Schema) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    for own in &schema.routines {
+        let (inlined, _) = routine::analyze(schema, own)?;
+        let written = parse_routine(&own.definition)?.parameters.into_iter().zip(1i64..);
+        rows.extend(written.zip(inlined.parameters).map(
+            |(((name, _, default), position), typed)| {
+                Row::of(&own.name)
+                    .with(position)
+                    .with(name)
+                    .with(typed.value.ty.to_string())
+                    .with(default)
+            },
+        ));
+    }
+    Ok(rows)
 }
 
 pub fn sequences(schema: &Schema) -> Result<Vec<Row>> {

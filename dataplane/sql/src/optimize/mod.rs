@@ -1,11 +1,13 @@
 //! Chooses how to run a plan.
 //!
 //! Conditions move down the tree until they become the key ranges of scans (`access`). Joins are
-//! ordered and given methods (`joins`), sorts that a key makes needless go (`order`), and columns
-//! that nothing reads are dropped (`prune`). There are no statistics: estimates come from the
-//! shape of keys and conditions alone, so a plan depends only on its text and the schema.
+//! ordered and given methods (`joins`), sorts that a key makes needless go (`order`), columns
+//! that nothing reads are dropped (`prune`), and what can run on the nodes that have the rows is
+//! marked (`distribute`). There are no statistics: estimates come from the shape of keys and
+//! conditions alone, so a plan depends only on its text and the schema.
 
 mod access;
+mod distribute;
 mod interleave;
 mod joins;
 mod order;
@@ -35,7 +37,13 @@ impl<'a> Optimizer<'a> {
     }
 
     /// The finished plan, which gives exactly `output`.
-    pub fn optimize(&mut self, mut node: Node, output: Vec<Slot>) -> Node {
+    pub fn statement(&mut self, node: Node, output: Vec<Slot>) -> Node {
+        let mut node = self.optimize(node, output);
+        distribute::distribute(&mut node, &mut self.nodes);
+        node
+    }
+
+    fn optimize(&mut self, mut node: Node, output: Vec<Slot>) -> Node {
         prune::prune(&mut node, output.clone());
         let mut node = plan(node, Vec::new(), &Goal::default());
         prune::prune(&mut node, output);
@@ -49,6 +57,9 @@ impl<'a> Optimizer<'a> {
         node.kind.expressions_mut().for_each(|expr| self.expression(expr));
         node.inputs.iter_mut().for_each(|input| self.finish(input));
         interleave::read_in_one_pass(node);
+        if let Kind::Scan(scan) = &mut node.kind {
+            scan.probes = seek::probes(scan);
+        }
     }
 
     /// Plans subqueries, and folds constructors and casts of constants.
@@ -64,6 +75,9 @@ impl<'a> Optimizer<'a> {
                 }
             }
             _ => {}
+        }
+        if !expr.args.is_empty() {
+            expr.traits.size = 1 + expr.args.iter().map(|arg| arg.traits.size).sum::<usize>();
         }
     }
 

@@ -52,9 +52,13 @@ fn keep_needed(columns: &mut Vec<(Slot, Expr)>, needed: &mut Slots) {
 }
 
 fn prune_scan(scan: &mut Scan, mut needed: Slots) {
-    needed.extend(scan.filter.iter().flat_map(Expr::reads));
+    let tested: Slots = scan.filter.iter().flat_map(Expr::reads).collect();
+    needed.extend(&tested);
     keep_needed(&mut scan.computed, &mut needed);
     scan.wanted = scan.slots().map(|slot| needed.contains(&slot)).collect();
+    let tested = scan.slots().map(|slot| tested.contains(&slot)).collect();
+    let can_wait = !scan.filter.is_empty() && scan.computed.is_empty() && tested != scan.wanted;
+    scan.tested = can_wait.then_some(tested);
     let columns = (0..scan.wanted.len()).filter(|column| scan.wanted[*column]);
     scan.cells = scan.layout().cell_set(&scan.table, columns);
 }

@@ -91,6 +91,20 @@ impl Facts {
     }
 }
 
+/// The stored columns that a scan's filter holds equal to something that may differ at each run.
+pub fn probes(scan: &Scan) -> Vec<(usize, Expr)> {
+    let (own, mut facts): (Vec<_>, _) = (scan.slots().collect(), Vec::new());
+    scan.filter.iter().for_each(|condition| learn(condition, None, &own, &mut facts));
+    let probe = |fact: Fact| match fact.term {
+        Term::Equal(Equal::To, value) if !value.traits.waits && value.as_constant().is_none() => {
+            let column = fact.column.checked_sub(scan.first_slot);
+            Some((column.filter(|column| scan.layout().holds(*column))?, value))
+        }
+        _ => None,
+    };
+    facts.into_iter().filter_map(probe).collect()
+}
+
 fn null_rejected(condition: &Expr) -> Vec<Slot> {
     match condition.as_call() {
         Some(("=" | "!=" | "<" | "<=" | ">" | ">=" | "LIKE" | "STARTS_WITH", args)) => {

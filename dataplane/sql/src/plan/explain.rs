@@ -1,6 +1,6 @@
 //! A plan as the API shows it, with Spanner's names for the operators that match its own.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use prost_types::Struct;
 use toji_proto::google::spanner::v1::{
@@ -10,9 +10,10 @@ use toji_proto::google::spanner::v1::{
 use toji_schema::Value;
 
 use super::{
-    Equal, Expr, Join, JoinMethod, Kind, Node, Op, Scan, Seek, SetOperator, Slot, SortKey, Subquery,
+    Equal, Expr, Join, JoinMethod, Kind, Node, Op, Reducer, Scan, Seek, SetOperator, Slot, SortKey,
+    Subquery,
 };
-use crate::{Parameter, Profile};
+use crate::{Parameter, Profile, execute::Effort};
 
 pub fn explain(root: &Node, parameters: &[Parameter], profile: Option<&Profile>) -> QueryPlan {
     let parameters = parameters.iter().map(|parameter| format!("@{}", parameter.name));
@@ -70,16 +71,13 @@ impl Writer<'_> {
     fn node(&mut self, node: &Node) -> usize {
         let (name, details) = self.describe(&node.kind);
         let index = self.push(plan_node::Kind::Relational, name);
-        if let Kind::Scan(scan) = &node.kind {
-            self.nodes[index].metadata = Some(scan_metadata(scan));
-        }
-        self.nodes[index].execution_stats = self.profile.map(|profile| {
-            let (rows, executions) = profile.of(node.id);
-            record([
-                ("rows", nested(record([("total", text(rows)), ("unit", text("rows"))]))),
-                ("execution_summary", nested(record([("num_executions", text(executions))]))),
-            ])
-        });
+        self.nodes[index].metadata = match &node.kind {
+            Kind::Scan(scan) => Some(scan_metadata(scan)),
+            Kind::Distribute(fragment) => fragment.reducer.as_ref().map(reducer_metadata),
+            _ => None,
+        };
+        self.nodes[index].execution_stats =
+            self.profile.map(|profile| statistics(&node.kind, profile.of(node.id)));
         for (position, input) in node.inputs.iter().enumerate() {
             let roles = match &node.kind {
                 Kind::Join(Join { method: Some(JoinMethod::Apply), .. }) => ["Input", "Map"],
@@ -157,6 +155,7 @@ impl Writer<'_> {
             Kind::Set { operator: SetOperator::Union, .. } => ("Union All", vec![]),
             Kind::Set { operator: SetOperator::Intersect, .. } => ("Intersect", vec![]),
             Kind::Set { operator: SetOperator::Except, .. } => ("Except", vec![]),
+            Kind::Distribute(_) => ("Distributed Union", vec![]),
             Kind::Sample { size, .. } => ("Sample", vec![("Size", self.expr(size))]),
         }
     }
@@ -231,4 +230,36 @@ fn scan_metadata(scan: &Scan) -> Struct {
     };
     let flags = flags.into_iter().filter(|flag| flag.1).map(|(name, _)| (name, text(true)));
     record([("scan_type", text(kind)), ("scan_target", text(target))].into_iter().chain(flags))
+}
+
+fn reducer_metadata(reducer: &Reducer) -> Struct {
+    let name = match reducer {
+        Reducer::First(_) => "Local limit",
+        Reducer::Top { .. } => "Local sort limit",
+        Reducer::Groups(_) => "Local aggregate",
+    };
+    record([(name, text(true))])
+}
+
+fn statistics(kind: &Kind, effort: Effort) -> Struct {
+    let figure = |total, unit| nested(record([("total", total), ("unit", text(unit))]));
+    let time = |time: Duration| figure(text(format!("{:.3}", time.as_secs_f64() * 1e3)), "msecs");
+    let mut figures = vec![
+        ("rows", figure(text(effort.rows), "rows")),
+        ("latency", time(effort.latency)),
+        ("cpu_time", time(effort.busy)),
+        ("execution_summary", nested(record([("num_executions", text(effort.executions))]))),
+    ];
+    match kind {
+        Kind::Scan(_) => figures.extend([
+            ("scanned_rows", figure(text(effort.scanned), "rows")),
+            ("filtered_rows", figure(text(effort.scanned.saturating_sub(effort.rows)), "rows")),
+        ]),
+        Kind::Distribute(_) => figures.push(("remote_calls", figure(text(effort.pages), "calls"))),
+        _ => {}
+    }
+    if effort.spilled_rows > 0 {
+        figures.push(("rows_spooled", figure(text(effort.spilled_rows), "rows")));
+    }
+    record(figures)
 }

@@ -1,21 +1,23 @@
 use std::sync::Arc;
 
 use prost_reflect::FieldDescriptor;
+use serde::{Deserialize, Serialize};
 use toji_schema::{Sequence, Type, Value};
 
 use super::{Node, Slot, Slots, Traits};
 use crate::functions::{Call, Volatility};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Expr {
     pub op: Op,
     pub args: Vec<Expr>,
     pub ty: Type,
+    #[serde(skip)]
     pub form: Form,
     pub traits: Traits,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Op {
     Const(Value),
     Slot(Slot),
@@ -28,13 +30,6 @@ pub enum Op {
     Array,
     Struct,
     Field(usize),
-    /// A field of a message, or with `presence` whether it is set.
-    ProtoField {
-        field: FieldDescriptor,
-        presence: bool,
-    },
-    /// The first argument, a message, with the field at each path set to a later argument.
-    ProtoSet(Vec<Vec<FieldDescriptor>>),
 
     // These evaluate only the arguments that they need.
     /// OR if the value that decides it is true, and AND if it is false.
@@ -47,19 +42,33 @@ pub enum Op {
     /// The last argument, with each slot set to the argument in its place.
     Let(Vec<Slot>),
 
+    // These cannot be sent to another pod. They must come last, or the others would be misnumbered.
+    /// A field of a message, or with `presence` whether it is set.
+    #[serde(skip)]
+    ProtoField {
+        field: FieldDescriptor,
+        presence: bool,
+    },
+    /// The first argument, a message, with the field at each path set to a later argument.
+    #[serde(skip)]
+    ProtoSet(Vec<Vec<FieldDescriptor>>),
+    #[serde(skip)]
     Subquery(Box<Subquery>),
     /// Its next value, or else its state.
+    #[serde(skip)]
     Sequence {
         sequence: Box<Sequence>,
         next: bool,
     },
     /// The rows of SPANNER_SYS.SPLITS, as an array of structs.
+    #[serde(skip)]
     Splits,
 }
 
 /// How an expression was written, which decides what it may be coerced to.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub enum Form {
+    #[default]
     Computed,
     Literal,
     /// A floating-point literal, with its digits.
@@ -196,6 +205,19 @@ impl Expr {
 
     pub(super) fn own_reads(&self, slots: &mut Slots) {
         self.visit(&mut |expr| slots.extend(expr.as_slot()));
+    }
+
+    /// Whether another pod can evaluate it, with no other row and no proto bundle.
+    pub fn is_portable(&self) -> bool {
+        fn needs_bundle(ty: &Type) -> bool {
+            match ty {
+                Type::Array(element) => needs_bundle(element),
+                Type::Struct(fields) => fields.iter().any(|field| needs_bundle(&field.ty)),
+                _ => matches!(ty, Type::Proto(_) | Type::Enum(_)),
+            }
+        }
+        let is_plain = !self.traits.waits && !self.traits.volatile && !needs_bundle(&self.ty);
+        is_plain && self.args.iter().all(Self::is_portable)
     }
 
     /// Every slot that it reads, in subqueries too.

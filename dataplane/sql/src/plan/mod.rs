@@ -7,13 +7,16 @@
 
 mod explain;
 mod expr;
+mod fragment;
 mod scan;
 
 use std::collections::BTreeSet;
 
 pub use explain::explain;
 pub use expr::{Expr, Form, Op, Subquery, SubqueryKind};
+pub use fragment::{Fragment, Reducer};
 pub use scan::{Bound, Equal, Rider, Scan, Seek};
+use serde::{Deserialize, Serialize};
 use toji_schema::Tag;
 
 use crate::functions::AggregateBody;
@@ -23,7 +26,7 @@ pub type Slot = usize;
 pub type Slots = BTreeSet<Slot>;
 
 /// What is known of a tree without walking it.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Traits {
     pub depth: usize,
     pub size: usize,
@@ -44,7 +47,7 @@ impl Traits {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Node {
     pub kind: Kind,
     pub inputs: Vec<Node>,
@@ -56,37 +59,49 @@ pub struct Node {
     pub traits: Traits,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Kind {
+    Scan(Box<Scan>),
+    Filter(Vec<Expr>),
+    /// Each may read those before it.
+    Compute(Vec<(Slot, Expr)>),
+    /// Its input is a scan, perhaps under filters and computed columns.
+    Distribute(Box<Fragment>),
+
+    // These are never sent to another pod. They must come last, or the others would be misnumbered.
+    #[serde(skip)]
     Values {
         slots: Vec<Slot>,
         rows: Vec<Vec<Expr>>,
     },
-    Scan(Box<Scan>),
+    #[serde(skip)]
     Unnest {
         array: Box<Expr>,
         element: Slot,
         offset: Slot,
     },
-    Filter(Vec<Expr>),
-    /// Each may read those before it.
-    Compute(Vec<(Slot, Expr)>),
+    #[serde(skip)]
     Join(Join),
+    #[serde(skip)]
     Aggregate(Aggregate),
     /// Only as many rows are needed as the sum of `keep`, if it has any terms.
+    #[serde(skip)]
     Sort {
         keys: Vec<SortKey>,
         keep: Vec<Expr>,
     },
     /// The count, and perhaps an offset.
+    #[serde(skip)]
     Limit(Vec<Expr>),
     /// `columns` are each input's. Duplicates stay, but EXCEPT without `all` drops every match.
+    #[serde(skip)]
     Set {
         operator: SetOperator,
         all: bool,
         slots: Vec<Slot>,
         columns: Vec<Vec<Slot>>,
     },
+    #[serde(skip)]
     Sample {
         size: Box<Expr>,
         percent: bool,
@@ -118,7 +133,7 @@ pub enum JoinMethod {
     Merge,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Aggregate {
     /// A key that is just a slot of the input keeps that slot.
     pub keys: Vec<(Slot, Expr)>,
@@ -127,10 +142,12 @@ pub struct Aggregate {
     pub streams: Option<bool>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct AggregateCall {
     pub slot: Slot,
+    #[serde(skip)]
     pub name: &'static str,
+    #[serde(with = "crate::functions::portable")]
     pub body: &'static AggregateBody,
     pub args: Vec<Expr>,
     pub safe: bool,
@@ -142,7 +159,7 @@ pub struct AggregateCall {
     pub limit: Option<Expr>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SortKey {
     pub value: Expr,
     pub descending: bool,
@@ -201,7 +218,7 @@ macro_rules! expressions {
             Kind::Sort { keys, keep } => {
                 keys.$iter().map(|key| &$($mut)? key.value).chain(keep).collect()
             }
-            Kind::Set { .. } => Vec::new(),
+            Kind::Set { .. } | Kind::Distribute(_) => Vec::new(),
         };
         all.into_iter()
     }};
@@ -295,7 +312,9 @@ impl Node {
     pub fn leading_scan(&self) -> Option<(&Node, &Scan)> {
         match &self.kind {
             Kind::Scan(scan) => Some((self, scan)),
-            Kind::Filter(_) | Kind::Compute(_) => self.inputs[0].leading_scan(),
+            Kind::Filter(_) | Kind::Compute(_) | Kind::Distribute(_) => {
+                self.inputs[0].leading_scan()
+            }
             Kind::Join(join) if join.method == Some(JoinMethod::Apply) => {
                 self.inputs[0].leading_scan()
             }
@@ -305,6 +324,11 @@ impl Node {
 }
 
 impl AggregateCall {
+    /// Whether it can be run over parts of a group, and the parts then be merged.
+    pub fn merges(&self) -> bool {
+        self.body.merges && !self.distinct && self.having.is_none()
+    }
+
     /// What it evaluates for each row.
     pub fn expressions(&self) -> impl Iterator<Item = &Expr> {
         self.args.iter().chain(self.order_by.iter().chain(&self.having).map(|key| &key.value))

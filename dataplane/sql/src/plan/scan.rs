@@ -1,12 +1,13 @@
 use std::{ops::Range, sync::Arc};
 
+use serde::{Deserialize, Serialize};
 use toji_encoding::CellSet;
 use toji_schema::{Index, Layout, Table, Tag};
 
 use super::{Expr, Slot};
 
 /// Reads a table, or one of its indexes.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Scan {
     pub table: Arc<Table>,
     /// The slot of the table's first column. The others follow.
@@ -18,17 +19,26 @@ pub struct Scan {
     /// The forced index leaves out rows with NULLs, and no condition is known to rule them out.
     pub may_miss_rows: bool,
     /// It reads the keys that any of these name.
+    #[serde(skip)]
     pub seeks: Vec<Seek>,
     pub filter: Vec<Expr>,
     /// Generated columns that are not stored, each after those that it reads.
     pub computed: Vec<(Slot, Expr)>,
     /// The generated columns that are in some key, each after those that it reads.
+    #[serde(skip)]
     pub generated_keys: Vec<(Slot, Expr)>,
     /// For each column, whether to decode it.
     pub wanted: Vec<bool>,
+    /// The same for those that the filter reads, if the others can wait until a row has passed it.
+    pub tested: Option<Vec<bool>>,
+    /// Columns that the filter holds equal to values from outside. A scan that is run again and
+    /// again over the same keys remembers its rows by these.
+    #[serde(skip)]
+    pub probes: Vec<(usize, Expr)>,
     pub cells: CellSet,
     pub reverse: bool,
     pub exclusive: bool,
+    #[serde(skip)]
     pub riders: Vec<Rider>,
 }
 
@@ -77,6 +87,8 @@ impl Scan {
             computed: Vec::new(),
             generated_keys: Vec::new(),
             wanted: Vec::new(),
+            tested: None,
+            probes: Vec::new(),
             cells: CellSet::ALL,
             reverse: false,
             exclusive: false,
@@ -98,6 +110,12 @@ impl Scan {
 
     pub fn layout(&self) -> &Layout {
         self.index().map_or(&self.table.layout, |index| &index.layout)
+    }
+
+    /// Whether it reads one row at most.
+    pub fn is_point(&self) -> bool {
+        let [Seek { equal, .. }] = &self.seeks[..] else { return false };
+        equal.len() == self.layout().key.len() && equal.iter().all(|part| part.0 != Equal::AnyOf)
     }
 
     /// The slots of the key's columns, in its order.

@@ -7,8 +7,8 @@ use super::{
     parser::Parser,
 };
 
-const OBJECTS: [&str; 7] =
-    ["TABLE", "INDEX", "VIEW", "SEQUENCE", "SCHEMA", "DATABASE", "PROTO BUNDLE"];
+const OBJECTS: [&str; 8] =
+    ["TABLE", "INDEX", "VIEW", "FUNCTION", "SEQUENCE", "SCHEMA", "DATABASE", "PROTO BUNDLE"];
 
 impl Parser<'_> {
     pub fn ddl(&mut self) -> Result<Ddl> {
@@ -18,13 +18,17 @@ impl Parser<'_> {
             return Ok(Ddl { verb, object: "DATABASE", name: "".into(), conditional: false, kind });
         }
         let creates = verb == "CREATE";
-        let replace = creates && self.is("OR REPLACE VIEW") && self.eat("OR REPLACE");
+        let replace = creates
+            && self.is_any(&["OR REPLACE VIEW", "OR REPLACE FUNCTION"])
+            && self.eat("OR REPLACE");
         let unique = creates && self.eat("UNIQUE");
         let null_filtered = creates && self.eat("NULL_FILTERED");
         let object =
             self.expect_any(if unique || null_filtered { &["INDEX"] } else { &OBJECTS })?;
         let may_be_conditional = !matches!(object, "DATABASE" | "PROTO BUNDLE")
-            && (creates || verb == "DROP" || object == "SEQUENCE");
+            && (creates
+                || verb == "DROP"
+                || (verb == "ALTER" && matches!(object, "SEQUENCE" | "TABLE")));
         let conditional =
             may_be_conditional && self.eat(if creates { "IF NOT EXISTS" } else { "IF EXISTS" });
         let name = if object == "PROTO BUNDLE" { String::new() } else { self.path()?.text };
@@ -37,14 +41,14 @@ impl Parser<'_> {
             ("CREATE", "SCHEMA") => DdlKind::CreateSchema,
             ("DROP", "SCHEMA") => DdlKind::DropSchema,
             ("CREATE", "TABLE") => DdlKind::CreateTable(self.table_definition()?),
+            ("ALTER", "TABLE") if conditional && self.is("SET OPTIONS") => {
+                return Err(self.fail("IF EXISTS cannot be used with SET OPTIONS"));
+            }
             ("ALTER", "TABLE") => DdlKind::AlterTable(self.table_change()?),
             ("RENAME", "TABLE") => DdlKind::RenameTables(self.renames(name.clone())?),
             ("DROP", "TABLE") => DdlKind::DropTable,
             ("CREATE", "INDEX") => DdlKind::CreateIndex(self.index(unique, null_filtered)?),
-            ("ALTER", "INDEX") => {
-                let add = self.expect_any(&["ADD STORED", "DROP STORED"])? == "ADD STORED";
-                DdlKind::AlterIndex { column: self.column_name()?, add }
-            }
+            ("ALTER", "INDEX") => self.index_change()?,
             ("DROP", "INDEX") => DdlKind::DropIndex,
             ("CREATE", "VIEW") => {
                 self.expect("SQL SECURITY")?;
@@ -53,6 +57,10 @@ impl Parser<'_> {
                 DdlKind::CreateView { sql: self.text_of(Self::query)?, definer_rights, replace }
             }
             ("DROP", "VIEW") => DdlKind::DropView,
+            ("CREATE", "FUNCTION") => {
+                DdlKind::CreateFunction { definition: self.text_of(Self::routine)?, replace }
+            }
+            ("DROP", "FUNCTION") => DdlKind::DropFunction,
             ("CREATE", "SEQUENCE") => {
                 let mut options = self.sequence_clauses("START COUNTER WITH")?;
                 options.extend(self.after("OPTIONS", Self::options)?.unwrap_or_default());
@@ -343,6 +351,34 @@ impl Parser<'_> {
             }
             None => ColumnChange::Redefine(self.column(name)?),
         })
+    }
+
+    pub fn routine(&mut self) -> Result<RoutineDefinition> {
+        let parameters = self.elements(|parser| {
+            let (name, ty) = (parser.name()?.text, parser.type_name()?);
+            Ok((name, ty, parser.after("DEFAULT", |parser| parser.text_of(Self::expression))?))
+        })?;
+        let result = self.after("RETURNS", Self::type_name)?;
+        self.eat_any(&["DETERMINISTIC", "NOT DETERMINISTIC"]);
+        let language = self.after("LANGUAGE", |parser| parser.expect_any(&["SQL", "REMOTE"]))?;
+        let is_remote = self.eat("REMOTE") || language == Some("REMOTE");
+        self.after("SQL SECURITY", |parser| parser.expect("INVOKER"))?;
+        if is_remote {
+            self.after("OPTIONS", Self::options)?;
+            return Ok(RoutineDefinition { parameters, result, sql: None });
+        }
+        self.expect("AS")?;
+        Ok(RoutineDefinition { parameters, result, sql: Some(self.kept_expression()?) })
+    }
+
+    fn index_change(&mut self) -> Result<DdlKind> {
+        let verb = self.expect_any(&["ADD STORED", "DROP STORED", "SET OPTIONS", "OPTIONS"])?;
+        if verb.ends_with("OPTIONS") {
+            return Ok(DdlKind::AlterIndex { stored: None, options: self.options()? });
+        }
+        let stored = Some((self.column_name()?, verb == "ADD STORED"));
+        let options = self.after("OPTIONS", Self::options)?.unwrap_or_default();
+        Ok(DdlKind::AlterIndex { stored, options })
     }
 
     fn index(&mut self, unique: bool, null_filtered: bool) -> Result<IndexDefinition> {

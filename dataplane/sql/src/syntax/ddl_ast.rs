@@ -32,15 +32,32 @@ pub enum DdlKind {
     RenameTables(Vec<(String, String)>),
     DropTable,
     CreateIndex(IndexDefinition),
-    AlterIndex { column: String, add: bool },
+    /// It may name a column to store, or with `false` to stop storing.
+    AlterIndex {
+        stored: Option<(String, bool)>,
+        options: OptionList,
+    },
     DropIndex,
-    CreateView { sql: String, definer_rights: bool, replace: bool },
+    CreateView {
+        sql: String,
+        definer_rights: bool,
+        replace: bool,
+    },
     DropView,
+    CreateFunction {
+        definition: String,
+        replace: bool,
+    },
+    DropFunction,
     CreateSequence(OptionList),
     AlterSequence(OptionList),
     DropSequence,
     CreateBundle(Vec<String>),
-    AlterBundle { insert: Vec<String>, update: Vec<String>, delete: Vec<String> },
+    AlterBundle {
+        insert: Vec<String>,
+        update: Vec<String>,
+        delete: Vec<String>,
+    },
     DropBundle,
     Analyze,
 }
@@ -144,4 +161,13 @@ pub struct IndexDefinition {
     pub where_not_null: Vec<String>,
     pub parent: Option<String>,
     pub options: OptionList,
+}
+
+#[derive(Debug)]
+pub struct RoutineDefinition {
+    /// Each with its type and its default.
+    pub parameters: Vec<(String, TypeName, Option<String>)>,
+    pub result: Option<TypeName>,
+    /// A remote function has none.
+    pub sql: Option<String>,
 }

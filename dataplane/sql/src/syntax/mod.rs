@@ -40,6 +40,13 @@ pub fn parse_query(text: &str) -> Result<Query> {
     parser.finish().map(|_| query)
 }
 
+/// A function's definition that is kept in the schema.
+pub fn parse_routine(text: &str) -> Result<ddl_ast::RoutineDefinition> {
+    let mut parser = Parser::new(text)?;
+    let definition = parser.routine()?;
+    parser.finish().map(|_| definition)
+}
+
 /// Refuses text that is not one statement of any kind. Names are not looked up.
 pub fn check_syntax(text: &str) -> Result<()> {
     parse(text).map(drop)

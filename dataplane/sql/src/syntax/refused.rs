@@ -58,7 +58,7 @@ impl Parser<'_> {
         if let Some((_, feature)) = UNREAD.iter().find(|(words, _)| self.eat(words)) {
             return Ok(Some(self.skip_rest(feature)));
         }
-        let others = [("CHANGE STREAM", "change streams"), ("FUNCTION", "user-defined functions")];
+        let others = [("CHANGE STREAM", "change streams")];
         let Some(&(object, feature)) =
             PLAIN.iter().chain(&others).find(|(words, _)| self.eat(words))
         else {
@@ -66,10 +66,8 @@ impl Parser<'_> {
         };
         self.eat_any(&["IF EXISTS", "IF NOT EXISTS"]);
         self.path()?;
-        match (verb, object) {
-            ("CREATE", "FUNCTION") => self.function_definition()?,
-            ("CREATE" | "ALTER", "CHANGE STREAM") => self.watched_tables()?,
-            _ => {}
+        if object == "CHANGE STREAM" && verb != "DROP" {
+            self.watched_tables()?;
         }
         if self.eat_any(&["SET OPTIONS", "OPTIONS"]).is_some() {
             self.options()?;
@@ -87,22 +85,6 @@ impl Parser<'_> {
             })?;
         }
         Ok(())
-    }
-
-    fn function_definition(&mut self) -> Result<()> {
-        self.expect("(")?;
-        self.list_until(")", |parser| {
-            parser.name()?;
-            parser.type_name()?;
-            parser.after("DEFAULT", Self::expression)
-        })?;
-        self.after("RETURNS", Self::type_name)?;
-        self.eat_any(&["DETERMINISTIC", "NOT DETERMINISTIC"]);
-        self.after("LANGUAGE", Self::name)?;
-        self.eat("REMOTE");
-        self.after("SQL SECURITY", Self::name)?;
-        self.after("OPTIONS", Self::options)?;
-        self.after("AS", |parser| parser.parenthesized(Self::expression)).map(drop)
     }
 
     fn privileges(&mut self, before_roles: &str) -> Result<&'static str> {

@@ -10,13 +10,16 @@ use std::{
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::executor::block_on;
+use futures::{executor::block_on, stream};
 use toji_encoding::{
     KeyRange, Span, Timestamp,
     key::{self, DatabaseId},
 };
 use toji_schema::{Code, Error, Mutation, Result, Schema, Sequence, Table, Tag, Value, WriteKind};
-use toji_sql::{Host, MemoryBudget, Plan, Read, RowRules, SchemaChange, StatementKind, Work};
+use toji_sql::{
+    Host, MemoryBudget, Page, Pages, Plan, Read, RowRules, SchemaChange, Scratch, StatementKind,
+    Work,
+};
 
 const ID: DatabaseId = DatabaseId(7);
 
@@ -26,6 +29,10 @@ pub struct Database {
     pub memory: MemoryBudget,
     /// No page has more rows than this.
     pub page_rows: usize,
+    /// It acts as if other pods had the rows, and counts the bytes that they would send.
+    pub is_remote: bool,
+    pub received_bytes: AtomicU64,
+    pub has_disk: bool,
     pub reads: AtomicU64,
     random: AtomicU64,
     counters: Mutex<BTreeMap<Tag, i64>>,
@@ -36,12 +43,30 @@ impl Default for Database {
         Self {
             schema: Arc::default(),
             stored: BTreeMap::new(),
-            memory: MemoryBudget::new(64 << 20, 16 << 20),
+            memory: MemoryBudget::new(64 << 20, 16 << 20, 64 << 20),
             page_rows: usize::MAX,
+            is_remote: false,
+            received_bytes: AtomicU64::new(0),
+            has_disk: false,
             reads: AtomicU64::new(0),
             random: AtomicU64::new(0),
             counters: Mutex::default(),
         }
+    }
+}
+
+#[derive(Default)]
+struct File(Mutex<Vec<u8>>);
+
+#[async_trait]
+impl Scratch for File {
+    async fn write_at(&self, offset: u64, bytes: Bytes) -> Result<()> {
+        self.0.lock().unwrap().splice(offset as usize.., bytes);
+        Ok(())
+    }
+
+    async fn read_at(&self, offset: u64, length: usize) -> Result<Bytes> {
+        Ok(Bytes::copy_from_slice(&self.0.lock().unwrap()[offset as usize..][..length]))
     }
 }
 
@@ -80,6 +105,35 @@ impl Host for Database {
         Ok(page)
     }
 
+    fn stretches(&self, _: &Read) -> usize {
+        self.is_remote.into()
+    }
+
+    fn scatter(&self, read: Read, fragment: Option<Bytes>, _: usize) -> Pages<'_> {
+        Box::pin(stream::try_unfold((read, fragment), async move |(mut read, fragment)| {
+            if read.spans.is_empty() {
+                return Ok(None);
+            }
+            let rows = self.read(&mut read).await?;
+            let (bytes, page) = match &fragment {
+                Some(fragment) => {
+                    let answer =
+                        toji_sql::run_fragment(fragment, self.now(), rows, &self.memory).await;
+                    (answer.len(), Page::Answer(answer))
+                }
+                None => {
+                    (rows.iter().map(|row| row.0.len() + row.1.len()).sum(), Page::Stored(rows))
+                }
+            };
+            self.received_bytes.fetch_add(bytes as u64, Relaxed);
+            Ok(Some((page, (read, fragment))))
+        }))
+    }
+
+    async fn scratch(&self) -> Result<Option<Box<dyn Scratch>>> {
+        Ok(self.has_disk.then(|| Box::new(File::default()) as _))
+    }
+
     async fn next_counter(&self, sequence: &Sequence) -> Result<i64> {
         let mut counters = self.counters.lock().unwrap();
         Ok(*counters
@@ -107,6 +161,10 @@ impl Host for Database {
 
     fn now(&self) -> Timestamp {
         Timestamp(1_700_000_000_000_000)
+    }
+
+    fn user(&self) -> &str {
+        "tester"
     }
 
     fn random(&self) -> u64 {

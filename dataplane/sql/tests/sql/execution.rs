@@ -1,4 +1,4 @@
-//! How plans run: parameters, reads, memory and yielding.
+//! How plans run: parameters, reads, fragments, profiles and yielding.
 
 use std::{
     pin::pin,
@@ -7,13 +7,14 @@ use std::{
 };
 
 use futures::executor::block_on;
+use prost_types::value::Kind;
 use toji_schema::{Code, Mutation, Schema, State, Type, Value, WriteKind};
-use toji_sql::{MemoryBudget, Plan, apply_ddl, parse_create_database, split_statements};
+use toji_sql::{Plan, apply_ddl, parse_create_database, split_statements};
 
 use crate::database::Database;
 
 /// 200 users, each with five items.
-fn game() -> Database {
+pub fn game() -> Database {
     let mut database = Database::default();
     for statement in [
         "CREATE TABLE Users (UserId INT64 NOT NULL, Name STRING(MAX), Friend INT64) PRIMARY KEY(UserId)",
@@ -37,7 +38,7 @@ fn effort(database: &Database, text: &str) -> (usize, u64, u64) {
     while let Some(batch) = block_on(rows.next()).unwrap() {
         count += batch.len();
     }
-    (count, rows.profile().rows_scanned, database.reads.load(Relaxed))
+    (count, rows.profile().rows_scanned(), database.reads.load(Relaxed))
 }
 
 #[test]
@@ -63,6 +64,8 @@ fn plans_read_only_what_they_need_and_in_batches() {
             "SELECT IF(TRUE, 1, (SELECT 1 FROM Items WHERE UserId = DIV(Friend, 0))) FROM Users",
             (200, 200, 1),
         ),
+        // With no key to look up, the third run remembers the rows for the rest.
+        ("SELECT (SELECT COUNT(*) FROM Users WHERE Friend = u.UserId) FROM Users u", (200, 997, 3)),
         ("SELECT Name FROM Users WHERE Friend > (SELECT MAX(ItemId) FROM Items)", (195, 1200, 2)),
     ] {
         assert_eq!(effort(&database, text), expected, "{text}");
@@ -100,36 +103,6 @@ fn dml_writes_only_the_columns_that_it_must() {
 }
 
 #[test]
-fn what_outgrows_the_budget_fails_and_gives_its_memory_back() {
-    let mut database = game();
-    database.memory = MemoryBudget::new(8 << 20, 1 << 20);
-    let many = "(SELECT a.UserId * 1000 + b.UserId AS n FROM Users a, Users b)";
-    for hungry in [
-        format!("SELECT n FROM {many} ORDER BY -n"),
-        format!("SELECT n, COUNT(*) FROM {many} GROUP BY n"),
-        format!("SELECT COUNT(DISTINCT n) FROM {many}"),
-        format!("SELECT ARRAY_AGG(n) FROM {many}"),
-        format!("SELECT ARRAY(SELECT n FROM {many})"),
-        format!("SELECT 1 EXCEPT DISTINCT SELECT n FROM {many}"),
-        format!("SELECT 1 FROM {many} x JOIN {many} y USING (n)"),
-        format!("INSERT Users (UserId) SELECT n FROM {many}"),
-    ] {
-        let error = database.sql(&hungry).unwrap_err();
-        assert_eq!(error.code, Code::FailedPrecondition, "{hungry}: {error}");
-        assert_eq!(database.memory.used_bytes(), 0);
-    }
-    assert_eq!(
-        database.sql(&format!("SELECT n FROM {many} ORDER BY -n LIMIT 1")).unwrap(),
-        [[Value::Int64(200_200)]]
-    );
-    database.memory = MemoryBudget::new(1 << 20, 8 << 20);
-    assert_eq!(
-        database.sql(&format!("SELECT n FROM {many} ORDER BY n")).unwrap_err().code,
-        Code::ResourceExhausted
-    );
-}
-
-#[test]
 fn long_work_yields_even_when_it_reads_and_returns_nothing() {
     let database = Database::default();
     let list = "UNNEST(GENERATE_ARRAY(1, 10000))";
@@ -140,6 +113,79 @@ fn long_work_yields_even_when_it_reads_and_returns_nothing() {
     for _ in 0..100 {
         assert!(next.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
     }
+}
+
+#[test]
+fn one_row_of_costly_expressions_yields_too() {
+    let database = Database::default();
+    let text = format!("SELECT [{}]", ["LENGTH(REPEAT(b'abcdefghij', 50000))"; 200].join(", "));
+    let plan = Plan::new(&database.schema, &text, &[]).unwrap();
+    let mut rows = plan.query(&database, Vec::new());
+    let mut next = pin!(rows.next());
+    for _ in 0..20 {
+        assert!(next.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+    }
+}
+
+#[test]
+fn fragments_send_little_and_change_no_answer() {
+    let mut database = game();
+    database.sql("UPDATE Items SET Note = REPEAT('n', 100 + ItemId) WHERE TRUE").unwrap();
+    database.page_rows = 300;
+    for (text, most_bytes) in [
+        ("SELECT * FROM Items", usize::MAX),
+        ("SELECT UserId FROM Items WHERE Note IS NOT NULL", 5000),
+        ("SELECT LENGTH(Note), SESSION_USER(), CURRENT_DATE() FROM Items", 20_000),
+        ("SELECT Note FROM Items WHERE MOD(UserId, 100) = 7 AND Note LIKE 'n%'", 1500),
+        ("SELECT Note FROM Items WHERE LENGTH(Note) > 104 LIMIT 2 OFFSET 1", 500),
+        ("SELECT UserId, Note FROM Items ORDER BY Note DESC, -UserId LIMIT 2", 1500),
+        ("SELECT LENGTH(Note), COUNT(*), SUM(UserId), AVG(UserId / 4) FROM Items GROUP BY 1", 2500),
+        ("SELECT MIN(Note), COUNTIF(UserId > 7), LOGICAL_OR(Note = '') FROM Items", 1000),
+        ("SELECT COUNT(DISTINCT UserId), STDDEV(ItemId) FROM Items WHERE Note != ''", 10_000),
+        // The sum is out of range in every page, but not in all.
+        (
+            "SELECT SUM(IF(UserId > 100, -1, 1) * 0x7000000000000000) FROM Items WHERE Note != ''",
+            500,
+        ),
+        // An answer that is too large, and errors that are reached and not reached.
+        ("SELECT REPEAT(Note, 200) FROM Items WHERE UserId < 60", 50_000),
+        ("SELECT DIV(1, UserId - 150) FROM Items", usize::MAX),
+        ("SELECT UserId FROM Items WHERE DIV(10, UserId - 4) < 0 LIMIT 1", 500),
+    ] {
+        let text = text.replace("FROM Items", "FROM Items@{FORCE_INDEX=_BASE_TABLE}");
+        database.is_remote = false;
+        let expected = database.sql(&text);
+        (database.is_remote, database.received_bytes) = (true, 0.into());
+        assert!(database.sql(&text) == expected, "{text}");
+        let bytes = database.received_bytes.load(Relaxed) as usize;
+        assert!((1..=most_bytes).contains(&bytes), "{bytes} bytes for {text}");
+    }
+}
+
+#[test]
+fn a_profile_has_each_operators_rows_and_time_wherever_it_ran() {
+    let mut database = game();
+    database.is_remote = true;
+    let plan = Plan::new(&database.schema, "SELECT COUNT(*) FROM Users WHERE Friend > 50", &[]);
+    let plan = plan.unwrap();
+    let mut rows = plan.query(&database, Vec::new()).timed(true);
+    while block_on(rows.next()).unwrap().is_some() {}
+    let nodes = plan.explain(Some(rows.profile())).plan_nodes;
+    let figure = |operator: &str, name: &str| -> f64 {
+        let node = nodes.iter().find(|node| node.display_name == operator).unwrap();
+        let Some(Kind::StructValue(figure)) =
+            &node.execution_stats.as_ref().unwrap().fields[name].kind
+        else {
+            panic!("{name} is a struct");
+        };
+        let Some(Kind::StringValue(total)) = &figure.fields["total"].kind else { panic!("{name}") };
+        total.parse().unwrap()
+    };
+    let counts = ["scanned_rows", "filtered_rows", "rows"].map(|name| figure("Scan", name));
+    assert_eq!(counts, [200.0, 50.0, 150.0]);
+    assert_eq!(["rows", "remote_calls"].map(|name| figure("Distributed Union", name)), [1.0; 2]);
+    assert!(0.0 < figure("Scan", "cpu_time"));
+    assert!(figure("Scan", "latency") <= figure("Stream Aggregate", "latency"));
 }
 
 #[test]

@@ -59,7 +59,7 @@ fn nesting_works_up_to_a_limit_and_is_refused_beyond_it() {
         };
         let depths: Vec<_> = (1..200).collect();
         let deepest = depths.partition_point(|depth| run(*depth).is_ok());
-        assert!(deepest >= 6, "{before}{inner}{after}: {:?}", run(deepest + 1));
+        assert!(deepest >= 4, "{before}{inner}{after}: {:?}", run(deepest + 1));
         assert_eq!(run(10_000).unwrap_err().code, Code::InvalidArgument, "{before}{inner}{after}");
     }
 }

@@ -1,7 +1,9 @@
 mod corpus;
 mod database;
 mod execution;
+mod fuzz;
 mod limits;
+mod memory;
 mod properties;
 mod scripts;
 

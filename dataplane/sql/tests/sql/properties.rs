@@ -93,7 +93,7 @@ fn query() -> impl Strategy<Value = (String, usize)> {
             };
             let rest = match shape {
                 0 => format!("x.a, x.s FROM {x} x WHERE {first}"),
-                1 => format!("COUNT(*), MAX(x.s) FROM {x} x WHERE {first} GROUP BY {keys}x.b"),
+                1 => format!("COUNT(*), MAX(x.s), SUM(x.g), AVG(x.f) FROM {x} x WHERE {first} GROUP BY {keys}x.b"),
                 2 => format!(
                     "x.b, y.s FROM {x} x {kind} JOIN<JOIN> {y} y ON {on} AND {second} WHERE {first}"
                 ),
@@ -135,6 +135,9 @@ proptest! {
                 let mut rows = database.sql(&text).unwrap();
                 database.page_rows = page_rows;
                 assert_eq!(database.sql(&text).unwrap(), rows, "pages do not change the order of {text}");
+                database.is_remote = true;
+                assert_eq!(database.sql(&text).unwrap(), rows, "nor do fragments, of {text}");
+                database.is_remote = false;
                 let order: Vec<Vec<Value>> = rows.iter().map(|row| row[..sorted_by].to_vec()).collect();
                 rows.sort();
                 (order, rows)

@@ -3,27 +3,47 @@
 //!
 //! Besides SQL there are `EXPLAIN statement`, `PARAMETERS statement` and `SHOW DDL`.
 
-use std::{fs, io::Write, path::Path};
+use std::{
+    collections::BTreeSet,
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use prost_types::value::Kind;
 use toji_proto::google::spanner::v1::{PlanNode, plan_node};
-use toji_schema::{Result, list};
+use toji_schema::{Result, Schema, list};
 use toji_sql::{Plan, check_ddl_syntax, print_ddl};
 
 use crate::database::Database;
 
 const FOLDER: &str = "tests/sql/scripts";
 
+pub fn descriptors() -> Vec<u8> {
+    let mut compiler = protox::Compiler::new([FOLDER]).unwrap();
+    compiler.open_file("music.proto").unwrap().encode_file_descriptor_set()
+}
+
+pub fn scripts() -> BTreeSet<PathBuf> {
+    let paths = fs::read_dir(FOLDER).unwrap().map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.extension().is_some_and(|extension| extension == "sql")).collect()
+}
+
+/// Whatever the schema, its DDL makes the same one again.
+pub fn check_printed_ddl(schema: &Schema, descriptors: &[u8]) {
+    let (printed, mut copy) = (print_ddl(schema, "test"), Database::default());
+    for statement in &printed {
+        copy.ddl(statement, descriptors).unwrap_or_else(|error| panic!("{statement}: {error}"));
+    }
+    assert_eq!(print_ddl(&copy.schema, "test"), printed);
+}
+
 #[test]
 fn scripts_give_their_outcomes() {
-    let mut compiler = protox::Compiler::new([FOLDER]).unwrap();
-    let descriptors = compiler.open_file("music.proto").unwrap().encode_file_descriptor_set();
-    let mut mint = goldenfile::Mint::new(FOLDER);
-    for path in fs::read_dir(FOLDER).unwrap().map(|entry| entry.unwrap().path()) {
-        if path.extension().is_some_and(|extension| extension == "sql") {
-            let mut file = mint.new_goldenfile(path.file_name().unwrap()).unwrap();
-            file.write_all(run_script(&path, &descriptors).as_bytes()).unwrap();
-        }
+    let (descriptors, mut mint) = (descriptors(), goldenfile::Mint::new(FOLDER));
+    for path in scripts() {
+        let mut file = mint.new_goldenfile(path.file_name().unwrap()).unwrap();
+        file.write_all(run_script(&path, &descriptors).as_bytes()).unwrap();
     }
 }
 
@@ -47,12 +67,7 @@ fn run_script(path: &Path, descriptors: &[u8]) -> String {
             );
         }
     }
-    // Whatever a script leaves, its DDL makes the same schema again.
-    let (printed, mut copy) = (print_ddl(&database.schema, "test"), Database::default());
-    for statement in &printed {
-        copy.ddl(statement, descriptors).unwrap_or_else(|error| panic!("{statement}: {error}"));
-    }
-    assert_eq!(print_ddl(&copy.schema, "test"), printed);
+    check_printed_ddl(&database.schema, descriptors);
     out
 }
 

@@ -26,6 +26,8 @@ CREATE INDEX BySize ON Posts (Id, Size) STORING (Made) WHERE Made IS NOT NULL, I
 ALTER INDEX BySize ADD STORED COLUMN Body;
 --> BackfillIndex { table: 4, index: 9 }
 ALTER INDEX BySize DROP STORED COLUMN Made;
+--> InvalidArgument: Index BySize filters on column Made, so it must store it.
+ALTER INDEX BySize DROP STORED COLUMN Body;
 ALTER TABLE Users ADD COLUMN Level INT64 NOT NULL DEFAULT (1);
 --> BackfillColumn { table: 2, column: 6 }
 --> ValidateColumn { table: 2, column: 6 }
@@ -91,7 +93,7 @@ SHOW DDL;
 -->   SYNONYM(Articles),
 --> ) PRIMARY KEY(Id, Number DESC),
 -->   INTERLEAVE IN PARENT Users ON DELETE CASCADE, ROW DELETION POLICY (OLDER_THAN(Made, INTERVAL 30 DAY))
---> CREATE INDEX BySize ON Notes(Id, Size) STORING (Body) WHERE Made IS NOT NULL, INTERLEAVE IN Users
+--> CREATE INDEX BySize ON Notes(Id, Size) STORING (Made) WHERE Made IS NOT NULL, INTERLEAVE IN Users
 --> CREATE TABLE shop.Orders (
 -->   Id UUID,
 -->   Email STRING(100),
@@ -123,7 +125,7 @@ SELECT index_name, is_unique, spanner_is_managed, filter, ARRAY(
   SELECT column_name FROM information_schema.index_columns c
   WHERE (c.table_name, c.index_name) = (i.table_name, i.index_name) ORDER BY ordinal_position
 ) FROM information_schema.indexes i ORDER BY table_name, index_name;
---> "BySize", false, false, "Made IS NOT NULL", ["Body", "Id", "Size"]
+--> "BySize", false, false, "Made IS NOT NULL", ["Made", "Id", "Size"]
 --> "PRIMARY_KEY", true, false, NULL, ["Id", "Number"]
 --> "IDX_Orders_Email_N_58D3DF06A0880C84_1", false, true, "Email IS NOT NULL", ["Email"]
 --> "PRIMARY_KEY", true, false, NULL, ["Id"]
@@ -186,7 +188,7 @@ CREATE TABLE T (A BOOL, FOREIGN KEY (A) REFERENCES Users (Id)) PRIMARY KEY ();
 CREATE INDEX I ON Users (`Order`);
 --> FailedPrecondition: Column Order has type ARRAY<STRING>, so it cannot be in the key of I.
 CREATE INDEX I ON Users (Age), INTERLEAVE IN Notes;
---> FailedPrecondition: Index I can only be interleaved in Users or one of its ancestors.
+--> FailedPrecondition: Key column 2 of I must be Notes's key column Number, with the same type, length, nullability and order.
 ALTER TABLE Users ADD COLUMN Needed INT64 NOT NULL;
 --> Unimplemented: Cannot add NOT NULL column Users.Needed to existing table Users without a default.
 ALTER TABLE Users ALTER COLUMN Level STRING(MAX);
@@ -206,7 +208,7 @@ ALTER TABLE Users DROP COLUMN Age;
 ALTER TABLE Notes DROP COLUMN Made;
 --> FailedPrecondition: Cannot drop column Made from table Notes because it is used by index BySize.
 ALTER TABLE Users RENAME TO People;
---> FailedPrecondition: The change would break view Adults: Table not found: Users
+--> FailedPrecondition: The change would break view Counted: Table not found: Users
 CREATE OR REPLACE VIEW Adults SQL SECURITY INVOKER AS SELECT n.Id, n.Email FROM Names n;
 --> FailedPrecondition: View Adults would depend on itself.
 DROP VIEW Names;
@@ -230,3 +232,31 @@ ALTER TABLE Users DROP CONSTRAINT LatestOrder;
 DROP TABLE shop.Orders;
 SELECT index_name FROM information_schema.indexes WHERE table_name = 'Users';
 --> "PRIMARY_KEY"
+
+-- An index may be interleaved in any table whose key it begins with, whatever the names.
+CREATE TABLE Mail (Id INT64, Recipient INT64 NOT NULL, Sender INT64, Body STRING(MAX)) PRIMARY KEY (Id);
+CREATE TABLE Boxes (Owner INT64 NOT NULL) PRIMARY KEY (Owner);
+CREATE INDEX Inbox ON Mail(Recipient), INTERLEAVE IN Boxes;
+--> BackfillIndex { table: 11, index: 13 }
+CREATE INDEX Outbox ON Mail(Sender), INTERLEAVE IN Boxes;
+--> FailedPrecondition: Key column 1 of Outbox must be Boxes's key column Owner, with the same type, length, nullability and order.
+INSERT Mail (Id, Recipient) VALUES (1, 7), (2, 8);
+--> 2 changed
+INSERT Boxes (Owner) VALUES (7);
+--> 1 changed
+SELECT Id FROM Boxes JOIN Mail@{FORCE_INDEX=Inbox} ON Recipient = Owner;
+--> 1
+DROP TABLE Boxes;
+--> FailedPrecondition: Cannot drop table Boxes with indices: Inbox.
+CREATE INDEX Written ON Mail(Sender) WHERE Body IS NOT NULL;
+--> InvalidArgument: Index Written filters on column Body, so it must store it.
+ALTER INDEX Inbox SET OPTIONS (locality_group = 'cold');
+--> Unimplemented: Toji does not support the option locality_group
+ALTER TABLE IF EXISTS Missing ADD COLUMN x INT64;
+ALTER TABLE IF EXISTS Mail ADD COLUMN One INT64 AS (1);
+ALTER TABLE IF EXISTS Mail SET OPTIONS (locality_group = 'cold');
+--> InvalidArgument: IF EXISTS cannot be used with SET OPTIONS [at 1:28]
+--> ALTER TABLE IF EXISTS Mail SET OPTIONS (locality_group = 'cold')
+-->                            ^
+ALTER TABLE Mail ADD CONSTRAINT Constant CHECK (One > 0);
+--> InvalidArgument: The expression of check constraint Constant must use a column that is not generated.

@@ -153,8 +153,8 @@ CREATE VECTOR INDEX v ON Users(Tags);
 --> Unimplemented: Toji does not support vector indexes
 CREATE QUEUE q (Id INT64) PRIMARY KEY (Id);
 --> Unimplemented: Toji does not support queues
-CREATE FUNCTION f(x INT64) RETURNS INT64 AS (x);
---> Unimplemented: Toji does not support user-defined functions
+CREATE LOCALITY GROUP cold;
+--> Unimplemented: Toji does not support locality groups
 ALTER TABLE Users SET OPTIONS (locality_group = 'cold');
 --> Unimplemented: Toji does not support the option locality_group
 

@@ -116,3 +116,21 @@ FROM sketches;
 --> 10289, 10289, 10289, 6022, 5900
 SELECT HLL_COUNT.EXTRACT(b'\x01i\x0a\xff\xff\xff\x01');
 --> OutOfRange: The bytes are not a sketch that HLL_COUNT made in Toji
+
+-- A long list is searched by hashing, with the same rules for NULL as a short one.
+SELECT (n, 1) IN UNNEST(pairs), (n, NULL) IN UNNEST(pairs), n IN UNNEST(ARRAY_CONCAT(GENERATE_ARRAY(1, 20), [NULL]))
+FROM (SELECT ARRAY(SELECT (k, IF(k = 2, NULL, 1)) FROM UNNEST(GENERATE_ARRAY(1, 20)) k) AS pairs), UNNEST([1, 2, 21, NULL]) n;
+--> true, NULL, true
+--> NULL, NULL, true
+--> false, false, NULL
+--> NULL, NULL, NULL
+SELECT SESSION_USER();
+--> "tester"
+
+-- A sum of floats is exact until it is rounded at the end.
+SELECT SUM(x), AVG(x) FROM UNNEST([1e308, 1e308, 0.1, 5e-324, -1e308, -1e308, 0.2, -0.0]) x;
+--> 0.30000000000000004, 0.037500000000000006
+SELECT SUM(x), AVG(x) FROM UNNEST([5e-324, 1e-323, 1.5e-323]) x;
+--> 3e-323, 1e-323
+SELECT AVG(x), SAFE.SUM(x) FROM UNNEST([-1.7e308, -1.7e308]) x;
+--> -1.7e308, NULL
