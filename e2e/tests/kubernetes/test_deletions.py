@@ -37,10 +37,10 @@ def test_a_foreground_deletion_and_an_uninstalled_operator_lose_nothing(spare, l
     assert spare.uids() == pods
     assert entries.acknowledged <= entries.stored()
 
-    assert bucket().sizes(spare.prefix)
+    assert bucket().sizes(f"{spare.prefix}/")
     spare.edit(deletionPolicy="Delete")
     spare.delete()
-    assert (bucket().sizes(spare.prefix), spare.objects("pods,pvc,secrets")) == ([], {})
+    assert (bucket().sizes(f"{spare.prefix}/"), spare.objects("pods,pvc,secrets")) == ([], {})
 
 
 def test_deleting_the_namespace_loses_nothing_and_says_so_when_it_might(ledger, stack):

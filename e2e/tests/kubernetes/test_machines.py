@@ -26,7 +26,8 @@ def test_pods_leave_a_drained_machine_and_then_a_dead_one_within_their_zone(inst
         cluster("start", "node-d")
         until(lambda: "node-d" in kubectl("get", "nodes"), "a second machine in zone a")
         kubectl("wait", "node/node-d", "--for=condition=Ready", "--timeout=2m")
-        kubectl("drain", "node-a", "--delete-emptydir-data", "--timeout=2m")
+        # The demo's S3 server has one copy, and must stay where it is.
+        kubectl("drain", "node-a", "--pod-selector=toji.dev/instance", "--timeout=2m")
         until(lambda: machine() == "node-d", "the pod to move")
         instance.wait()
 

@@ -1,6 +1,9 @@
 """Sizes, chosen by hand and by the autoscaler, under the game's load."""
 
+import json
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -52,35 +55,35 @@ def test_every_size_and_a_change_of_mind_let_no_error_through(spare):
 
 
 def test_the_operator_is_killed_at_each_step_of_a_resize(instance):
-    def progress():
-        notes = ["toji.dev/resizing", "toji.dev/size"]
-        return {
-            (
-                each["kind"],
-                each["metadata"]["name"],
-                "deletionTimestamp" in each["metadata"],
-                *(each["metadata"]["annotations"].get(note) for note in notes),
-            )
-            for each in get("pods,pvc", instance.selector)
-        }
+    """It is held at each step by being denied the right to take it, until it has been killed."""
+    rules, claims = get("clusterrole/toji-operator")["rules"], "persistentvolumeclaims"
 
-    def is_done():
-        ready = instance.condition()
-        return ready and ready["status"] == "True"
+    def deny(steps):
+        def kept(rule):
+            return [verb for verb in rule["verbs"] if (verb, rule["resources"][0]) not in steps]
 
-    instance.wait()
+        patch = json.dumps({"rules": [rule | {"verbs": kept(rule)} for rule in rules]})
+        kubectl("patch", "clusterrole/toji-operator", "--type=merge", "-p", patch)
+
+    def is_held_at(verb, resource):
+        return f'cannot {verb} resource "{resource}"' in (instance.condition() or {}).get(
+            "message", ""
+        )
+
+    out = [("create", claims), ("create", "pods")]
+    back = [("patch", claims), ("delete", claims), ("delete", "pods"), ("patch", "pods")]
+    first = instance.uids()
     with instance.under_load():
-        for units in [2000, 800, 1000]:
-            seen, kills = progress(), 0
+        for units, steps in [(2000, out), (800, back)]:
+            deny(steps)
             instance.edit(processingUnits=units)
-            while (
-                until(lambda seen=seen: progress() != seen or is_done(), "a step") and not is_done()
-            ):
-                kubectl("delete", "pods", OPERATOR, "--force", "--grace-period=0")
-                seen, kills = progress(), kills + 1
-            print(f"{units} units took {kills + 1} operators")
-            assert kills > 0
+            while steps:
+                until(partial(is_held_at, *steps.pop(0)), "the next step")
+                kubectl("delete", "pods", OPERATOR)
+                deny(steps)
+            instance.wait()
             assert len(instance.objects("pvc")) == 3 * max(1, units // 1000)
+    assert instance.uids() == first
 
 
 def test_the_autoscaler_goes_out_under_load_and_back_in_after_it(spare):
@@ -112,3 +115,20 @@ def test_the_autoscaler_goes_out_under_load_and_back_in_after_it(spare):
     always = {"cron": "* * * * *", "timeZone": "Asia/Tokyo", "durationMinutes": 5}
     spare.edit(autoscaling={"schedules": [always | {"processingUnits": 2000}]})
     until(lambda: chosen() == 2000, "the schedule's floor", seconds=30)
+
+
+def test_the_autoscaler_does_not_chase_one_hot_row(spare):
+    spare.apply(podResourcesPer1000Units={"cpu": "10m", "memory": "256Mi"})
+    spare.wait()
+    load = ["toji", "workload", "kv", "--endpoint=spare:9010", "--rows=1", "--read-percent=100"]
+    with ThreadPoolExecutor() as pool:
+        loading = pool.submit(
+            kubectl, "exec", "spare-1-a", "--", *load, "--concurrency=1", "--seconds=40"
+        )
+        until(lambda: spare.get()["status"].get("cpuPercent", 0) > 200, "the load")
+        spare.edit(autoscaling={"maxProcessingUnits": 3000})
+        verdict = until(lambda: spare.condition("Autoscaling"), "the autoscaler's verdict")
+        assert (verdict["reason"], verdict["message"][:7]) == ("Hotspot", "one row")
+        assert spare.get()["status"]["autoscaling"]["processingUnits"] == 1000
+        spare.edit(autoscaling=None)
+        loading.result()

@@ -141,3 +141,14 @@ def test_the_demo_has_the_games_rows_and_the_workloads_run(server, toji, monkeyp
         assert operations <= report["results"].keys()
         assert report["checked"]
     assert "every item exactly once" in output([sys.executable, example.__file__, "--seconds=1"])
+
+
+def test_it_is_for_this_machine_unless_told_otherwise(server, toji, tmp_path):
+    with pytest.raises(RuntimeError, match="needs a certificate for TLS; pass --insecure"):
+        output([toji, "start", f"--data-dir={tmp_path}/other", "--listen=0.0.0.0:9011"])
+
+    # A page that has pointed its own name at loopback sends no Origin with a GET.
+    url = "http://127.0.0.1:9020/v1/projects/default/instances/default/databases"
+    curl = ["curl", "-sS", "--noproxy", "*", url]
+    assert "databases/game" in output(curl)
+    assert "PERMISSION_DENIED" in output([*curl, "--header", "Host: rebound.example:9020"])

@@ -3,21 +3,28 @@
 import hashlib
 import json
 import shutil
+import sys
 
 import grpc
 import pytest
 from google.api_core import exceptions
 from google.cloud import spanner
 from google.cloud.spanner_v1 import KeySet
-from google.oauth2.credentials import Credentials
 
 import game
 from harness import node
 from harness.certificates import Authority
-from harness.process import Process, answers, output, until
+from harness.process import E2E, Process, answers, output, until
 
 ENDPOINT = "localhost:9010"
 API = "https://localhost:9020/v1/projects/default/instances/default"
+BY_TOKEN = f"""
+import game
+from google.oauth2.credentials import Credentials
+options = {{"api_endpoint": "{ENDPOINT}"}}
+client = game.Client("default", Credentials("token-of-reader"), client_options=options)
+print(game.Game(client.instance("default").database("game")).name_of(2))
+"""
 
 
 def grant(name, role, *databases):
@@ -100,12 +107,9 @@ def test_python_gets_in_by_certificate_or_token_and_not_without(opened_by, folde
     with pytest.raises(exceptions.Unauthenticated, match="a client certificate or a token"):
         anonymous.instance("default").reload()
 
-    trust = grpc.ssl_channel_credentials(ca.read_bytes())
-    with monkeypatch.context() as patch:
-        # This stands for GRPC_DEFAULT_SSL_ROOTS_FILE_PATH, which a process reads only once.
-        patch.setattr(grpc, "ssl_channel_credentials", lambda: trust)
-        client = spanner.Client("default", Credentials("token-of-reader"), client_options=options)
-        assert game.Game(client.instance("default").database("game")).name_of(2) == "Player 2"
+    # A process reads its default authorities only once.
+    settings = [f"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH={ca}", f"PYTHONPATH={E2E}/examples/game"]
+    assert output(["env", *settings, sys.executable, "-c", BY_TOKEN]) == "Player 2\n"
 
     monkeypatch.setenv("SPANNER_EMULATOR_HOST", ENDPOINT)
     with pytest.raises(exceptions.Unauthenticated, match="needs TLS"):

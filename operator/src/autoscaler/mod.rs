@@ -11,7 +11,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::Time,
     jiff::{SignedDuration, Timestamp},
 };
-pub use resource::{Autoscaling, Choice, Quiet};
+pub use resource::{Autoscaling, Choice, Enough, Quiet};
 
 use crate::conditions::Cause;
 
@@ -139,13 +139,17 @@ impl Policy {
         if needed >= from || verdict.is_err() {
             return stay(verdict, None);
         }
-        let quiet = Quiet::going_on(last.quiet.as_ref(), needed, now);
-        if now.duration_since(quiet.since.0) < self.quiet_window {
+        let mut quiet = Quiet::going_on(last.quiet.as_ref(), needed as i32, now);
+        let has_lasted = |size: &mut Enough| now.duration_since(size.since.0) >= self.quiet_window;
+        let Some(proven) = quiet.enough.extract_if(.., has_lasted).last() else {
             return stay(verdict, Some(quiet));
-        }
+        };
         let window = self.quiet_window.as_secs();
         let why = format!("no more was needed for {window} s; {}", self.figures(reading));
-        resize(self.bound(quiet.most_needed.unsigned_abs()), verdict, why)
+        let mut decision = resize(self.bound(proven.processing_units.unsigned_abs()), verdict, why);
+        // Still smaller sizes keep the time that they have been enough for.
+        decision.choice.quiet = Some(quiet);
+        decision
     }
 
     /// The largest size that any signal beyond its limit proposes, or 0.
@@ -188,15 +192,17 @@ impl Policy {
 }
 
 impl Quiet {
-    fn going_on(last: Option<&Self>, needed: u32, now: Timestamp) -> Self {
+    fn going_on(last: Option<&Self>, needed: i32, now: Timestamp) -> Self {
         let unseen_for = |quiet: &Self| now.duration_since(quiet.seen_at.0);
-        match last.filter(|quiet| unseen_for(quiet) < 2 * WATCH_EVERY) {
-            None => Self { since: Time(now), seen_at: Time(now), most_needed: needed as i32 },
-            Some(quiet) => Self {
-                since: quiet.since.clone(),
-                seen_at: Time(if unseen_for(quiet) < WATCH_EVERY { quiet.seen_at.0 } else { now }),
-                most_needed: quiet.most_needed.max(needed as i32),
-            },
+        let watched = last.filter(|quiet| unseen_for(quiet) < 2 * WATCH_EVERY).cloned();
+        let mut quiet = watched.unwrap_or(Self { seen_at: Time(now), enough: Vec::new() });
+        if unseen_for(&quiet) >= WATCH_EVERY {
+            quiet.seen_at = Time(now);
         }
+        // This size has been enough for as long as any that it now overtakes.
+        let overtaken = quiet.enough.extract_if(.., |size| size.processing_units <= needed);
+        let since = overtaken.map(|size| size.since).min().unwrap_or(Time(now));
+        quiet.enough.push(Enough { processing_units: needed, since });
+        quiet
     }
 }

@@ -70,10 +70,17 @@ pub struct Choice {
 #[derive(JsonSchema, Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Quiet {
-    /// When this began.
-    pub since: Time,
-    /// When it was last seen to go on, to within a minute.
+    /// When this was last seen to go on, to within a minute.
     pub seen_at: Time,
-    /// The largest size needed since, which is the one that it will scale in to.
-    pub most_needed: i32,
+    /// The smaller sizes that would do, largest first.
+    pub enough: Vec<Enough>,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Enough {
+    /// A size.
+    pub processing_units: i32,
+    /// Since when no more has been needed.
+    pub since: Time,
 }

@@ -108,6 +108,7 @@ fn it_scales_in_after_a_quiet_window_to_the_most_that_was_needed_in_it() {
     load(&mut scenario, |load| load.cores = 0.1);
     assert_eq!(after(&mut scenario, 590), 4000);
     assert_eq!(after(&mut scenario, 5), 2000);
+    assert_eq!(after(&mut scenario, 5), 700, "the smaller size's window has run meanwhile");
 }
 
 #[test]

@@ -351,22 +351,30 @@ spec:
                     description: Present while a smaller size would be enough.
                     nullable: true
                     properties:
-                      mostNeeded:
-                        description: The largest size needed since, which is the one that it will scale in to.
-                        format: int32
-                        type: integer
+                      enough:
+                        description: The smaller sizes that would do, largest first.
+                        items:
+                          properties:
+                            processingUnits:
+                              description: A size.
+                              format: int32
+                              type: integer
+                            since:
+                              description: Since when no more has been needed.
+                              format: date-time
+                              type: string
+                          required:
+                          - processingUnits
+                          - since
+                          type: object
+                        type: array
                       seenAt:
-                        description: When it was last seen to go on, to within a minute.
-                        format: date-time
-                        type: string
-                      since:
-                        description: When this began.
+                        description: When this was last seen to go on, to within a minute.
                         format: date-time
                         type: string
                     required:
-                    - mostNeeded
+                    - enough
                     - seenAt
-                    - since
                     type: object
                 required:
                 - processingUnits

@@ -58,8 +58,11 @@ impl Interceptor for Bearer {
     }
 }
 
+/// Without the byte order mark that some editors add.
 pub fn read(path: &Path) -> Result<Vec<u8>> {
-    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+    let text = std::fs::read_to_string(path);
+    let text = text.with_context(|| format!("cannot read {} as UTF-8 text", path.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').into())
 }
 
 pub fn identity(cert: &Path, key: &Path) -> Result<Identity> {
