@@ -10,6 +10,7 @@ use crate::block::{Block, Entry};
 use crate::file::{BLOCK_BYTES, Place, local_bounds};
 use crate::{Error, RangeDelete, Run, Store, Version, View, filter};
 
+const STEPS_BEFORE_SEEKING: usize = 4;
 const MAX_READ_AHEAD_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,22 +68,27 @@ impl<'a> Merge<'a> {
         if self.walk == Walk::Backward { keys.max() } else { keys.min() }
     }
 
-    /// Steps past `key`, and shows `visit` each of its versions, in no order.
+    /// Steps past `key`. `visit` is shown some of its versions, among them the newest at `at`.
     pub async fn take(
         &mut self,
         key: SplitKey<'_>,
+        at: Timestamp,
         mut visit: impl FnMut(&Block, Entry<'_>),
     ) -> Result<(), Error> {
         for cursor in &mut self.cursors {
+            let mut older_seen = 0;
             while let Some(open) = cursor.open.as_mut() {
                 let entry = open.block.entry(open.position);
                 if (open.view.database, entry.key) != key {
                     break;
                 }
                 if entry.timestamp <= open.view.ceiling {
+                    older_seen += usize::from(entry.timestamp <= at);
                     visit(&open.block, entry);
                 }
-                if !cursor.step_in_block() {
+                if older_seen > STEPS_BEFORE_SEEKING && cursor.walk == Walk::Forward {
+                    Box::pin(cursor.skip_versions(key.1)).await?;
+                } else if !cursor.step_in_block() {
                     Box::pin(cursor.step_out_of_block()).await?;
                 }
             }
@@ -165,6 +171,24 @@ impl<'a> Cursor<'a> {
         let next = self.walk.step(open.position, open.block.len());
         open.position = next.unwrap_or(open.position);
         next.is_some() && open.is_within_range()
+    }
+
+    /// Goes forward past all of this key's versions in the open view.
+    async fn skip_versions(&mut self, key: &[u8]) -> Result<(), Error> {
+        let open = self.open.as_mut().expect("it is on an entry");
+        let index_position = open.index.seek(key, Timestamp(0));
+        if index_position < open.index.len() {
+            if index_position != open.index_position {
+                let file = open.view.section.file;
+                open.block = self.store.blocks.data(file, &open.index, index_position).await?;
+                (open.index_position, open.ahead) = (index_position, VecDeque::new());
+            }
+            open.position = open.block.seek(key, Timestamp(0));
+            if open.is_within_range() {
+                return Ok(());
+            }
+        }
+        self.open_next_view().await
     }
 
     async fn step_out_of_block(&mut self) -> Result<(), Error> {

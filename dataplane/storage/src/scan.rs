@@ -121,7 +121,7 @@ impl<'a> Scan<'a> {
             }
             let wanted = self.wants(&key);
             files
-                .take(DatabaseId::split(&key), |block, entry| {
+                .take(DatabaseId::split(&key), self.at, |block, entry| {
                     let is_older = newest.as_ref().is_some_and(|v| entry.timestamp < v.timestamp);
                     if wanted && entry.timestamp <= self.at && !is_older {
                         newest = Version::newest(newest.take(), Some(block.version(&entry)));
