@@ -7,6 +7,7 @@
 // These commands face the real world, and never run under the simulator.
 #![allow(clippy::disallowed_methods)]
 
+pub mod backup;
 pub mod client;
 pub mod server;
 pub mod sql;

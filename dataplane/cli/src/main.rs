@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use toji::{server, sql, status, workload};
+use toji::{backup, server, sql, status, workload};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -20,6 +20,13 @@ enum Command {
     Sql(sql::Command),
     /// Show a database's splits: their keys, nodes, sizes and load.
     Splits(sql::Options),
+    /// Make, list and delete backups.
+    #[command(subcommand)]
+    Backup(backup::BackupCommand),
+    /// Make a new database from a backup.
+    Restore(backup::Restore),
+    /// Make a writable copy of a database, as it is or as it was, without copying its data.
+    Clone(backup::CloneCommand),
     /// Generate load through the public API, and check every answer.
     #[command(subcommand)]
     Workload(workload::Command),
@@ -34,6 +41,9 @@ fn main() -> ExitCode {
         Command::Erase(command) => command.run(),
         Command::Sql(command) => command.run(),
         Command::Splits(options) => options.show_splits(),
+        Command::Backup(command) => command.run(),
+        Command::Restore(command) => command.run(),
+        Command::Clone(command) => command.run(),
         Command::Workload(command) => command.run(),
         Command::Status(command) => command.run(),
     };

@@ -35,6 +35,7 @@ pub(crate) fn is_transient(error: &Error) -> bool {
 pub(crate) fn from_cluster(error: toji_cluster::Error) -> Error {
     match error {
         toji_cluster::Error::Node(error) => from_txn(error.into()),
+        toji_cluster::Error::Failed(cause) => Error::new(Code::Unavailable, cause),
         refusal => Error::precondition(refusal.to_string()),
     }
 }

@@ -9,6 +9,7 @@
 //!   read through.
 //! - `write`: the one path by which mutations, DML and backfills become stored writes.
 //! - `change`: online schema changes.
+//! - `backup`: backups, restores and their schedules.
 //! - `fragments`: what queries and schema changes on other pods have this one do with its rows.
 //!
 //! Invariants:
@@ -17,6 +18,7 @@
 //! - Whatever the write path reads, it reads under a lock and at the latest version.
 //! - Database ids and tags are never reused, so dropped data can be erased at leisure.
 
+mod backup;
 mod catalog;
 mod change;
 mod database;
@@ -44,6 +46,7 @@ mod write;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
+pub use backup::{Backup, BackupSchedule, NewBackup};
 pub use database::{Database, ParameterTypes, Prepared};
 pub use directory::{
     DatabaseInfo, DdlProgress, DdlStatement, Instance, Operation, OperationKind, Retention, Session,

@@ -21,6 +21,12 @@ pub const INSTANCE: Resource =
     Resource { title: "Instance", collections: &["projects", "instances"] };
 pub const DATABASE: Resource =
     Resource { title: "Database", collections: &["projects", "instances", "databases"] };
+pub const BACKUP: Resource =
+    Resource { title: "Backup", collections: &["projects", "instances", "backups"] };
+pub const BACKUP_SCHEDULE: Resource = Resource {
+    title: "Backup schedule",
+    collections: &["projects", "instances", "databases", "backupSchedules"],
+};
 pub const SESSION: Resource =
     Resource { title: "Session", collections: &["projects", "instances", "databases", "sessions"] };
 

@@ -27,7 +27,9 @@ pub(crate) enum Kind {
     Operation = 4,
     Session = 5,
     ChangeQueue = 6,
-    ChangeStage = 7,
+    Backup = 7,
+    PendingBackup = 8,
+    BackupSchedule = 9,
 }
 
 pub(crate) trait Record: Serialize + DeserializeOwned {
@@ -61,6 +63,8 @@ pub(crate) enum Own {
     /// The schema's version alone, so that checking a cached schema is cheap.
     Version,
     Schema,
+    /// A statement that is under way. It is here so that a backup has it too.
+    Stage,
     /// A sequence's first counter that no pod has taken.
     Counter(Tag),
 }
@@ -70,6 +74,7 @@ impl Own {
         let mut out = database.prefix().to_vec();
         key::put_tag(&mut out, 0);
         let number = match self {
+            Self::Stage => -3,
             Self::Version => -2,
             Self::Schema => -1,
             Self::Counter(sequence) => sequence.into(),

@@ -1,5 +1,5 @@
-//! What happens with no request: resuming schema changes, and deleting what has expired.
-//! The head does both for the whole instance.
+//! What happens with no request: resuming schema changes, making scheduled backups, and deleting
+//! what has expired. The head does it for the whole instance.
 
 use std::time::Duration;
 
@@ -44,6 +44,11 @@ impl Databases {
     async fn expire_if_due(&self, last: &mut Option<Timestamp>) -> Result<()> {
         let now = self.now().await?;
         self.0.catalog.forget_idle(now);
+        if self.0.client.is_head()
+            && let Err(error) = self.tend_backups(now).await
+        {
+            tracing::warn!(%error, "cannot look after the backups");
+        }
         if !self.0.client.is_head() || last.is_some_and(|last| now.since(last) < EXPIRE_EVERY) {
             return Ok(());
         }

@@ -7,7 +7,7 @@ use toji_proto::google::spanner::admin::database::v1::database_admin_server::Dat
 use toji_proto::google::spanner::admin::database::v1::*;
 use tonic::Request;
 
-use super::Pager;
+use super::{Pager, backups};
 use crate::status::{Reply, reply, unimplemented_methods};
 use crate::{Api, Services, time};
 
@@ -22,6 +22,10 @@ pub fn to_wire(info: &DatabaseInfo, now: Timestamp) -> Database {
         earliest_version_time: Some(time::to_wire(info.earliest_version(now))),
         database_dialect: DatabaseDialect::GoogleStandardSql.into(),
         enable_drop_protection: info.drop_protection,
+        restore_info: info.restored_from.as_ref().map(|backup| RestoreInfo {
+            source_type: RestoreSourceType::Backup.into(),
+            source_info: Some(restore_info::SourceInfo::BackupInfo(backups::info_to_wire(backup))),
+        }),
         ..Database::default()
     }
 }
@@ -179,12 +183,84 @@ impl DatabaseAdmin for Api {
         reply(self.pin_splits(request.get_ref()).await.map(|()| AddSplitPointsResponse {}))
     }
 
-    /// There are none. Tools ask before they delete an instance.
+    async fn create_backup(&self, request: Request<CreateBackupRequest>) -> Reply<Operation> {
+        self.operation_reply(self.new_backup(request.into_inner()).await)
+    }
+
+    async fn copy_backup(&self, request: Request<CopyBackupRequest>) -> Reply<Operation> {
+        self.operation_reply(self.new_copy(request.into_inner()).await)
+    }
+
+    async fn get_backup(&self, request: Request<GetBackupRequest>) -> Reply<Backup> {
+        reply(
+            self.databases.backup(&request.get_ref().name).await.map(|own| backups::to_wire(&own)),
+        )
+    }
+
+    async fn update_backup(&self, request: Request<UpdateBackupRequest>) -> Reply<Backup> {
+        reply(self.change_backup(request.into_inner()).await)
+    }
+
+    async fn delete_backup(&self, request: Request<DeleteBackupRequest>) -> Reply<()> {
+        reply(self.databases.delete_backup(&request.get_ref().name).await)
+    }
+
     async fn list_backups(
         &self,
         request: Request<ListBackupsRequest>,
     ) -> Reply<ListBackupsResponse> {
-        reply(self.databases.instance(&request.get_ref().parent).await.map(|_| Default::default()))
+        reply(self.find_backups(request.get_ref()).await)
+    }
+
+    async fn list_backup_operations(
+        &self,
+        request: Request<ListBackupOperationsRequest>,
+    ) -> Reply<ListBackupOperationsResponse> {
+        reply(self.find_backup_operations(request.get_ref()).await)
+    }
+
+    async fn restore_database(&self, request: Request<RestoreDatabaseRequest>) -> Reply<Operation> {
+        self.operation_reply(self.restore(request.into_inner()).await)
+    }
+
+    async fn create_backup_schedule(
+        &self,
+        request: Request<CreateBackupScheduleRequest>,
+    ) -> Reply<BackupSchedule> {
+        reply(self.new_schedule(request.into_inner()).await)
+    }
+
+    async fn get_backup_schedule(
+        &self,
+        request: Request<GetBackupScheduleRequest>,
+    ) -> Reply<BackupSchedule> {
+        reply(
+            self.databases
+                .backup_schedule(&request.get_ref().name)
+                .await
+                .map(backups::schedule_to_wire),
+        )
+    }
+
+    async fn update_backup_schedule(
+        &self,
+        request: Request<UpdateBackupScheduleRequest>,
+    ) -> Reply<BackupSchedule> {
+        reply(self.change_schedule(request.into_inner()).await)
+    }
+
+    async fn delete_backup_schedule(
+        &self,
+        request: Request<DeleteBackupScheduleRequest>,
+    ) -> Reply<()> {
+        reply(self.databases.delete_backup_schedule(&request.get_ref().name).await)
+    }
+
+    async fn list_backup_schedules(
+        &self,
+        request: Request<ListBackupSchedulesRequest>,
+    ) -> Reply<ListBackupSchedulesResponse> {
+        reply(self.find_schedules(request.get_ref()).await)
     }
 
     unimplemented_methods! {
@@ -192,20 +268,6 @@ impl DatabaseAdmin for Api {
             set_iam_policy(iam::SetIamPolicyRequest) -> iam::Policy,
             get_iam_policy(iam::GetIamPolicyRequest) -> iam::Policy,
             test_iam_permissions(iam::TestIamPermissionsRequest) -> iam::TestIamPermissionsResponse;
-        "backups":
-            create_backup(CreateBackupRequest) -> Operation,
-            copy_backup(CopyBackupRequest) -> Operation,
-            get_backup(GetBackupRequest) -> Backup,
-            update_backup(UpdateBackupRequest) -> Backup,
-            delete_backup(DeleteBackupRequest) -> (),
-            restore_database(RestoreDatabaseRequest) -> Operation,
-            list_backup_operations(ListBackupOperationsRequest) -> ListBackupOperationsResponse;
-        "backup schedules":
-            create_backup_schedule(CreateBackupScheduleRequest) -> BackupSchedule,
-            get_backup_schedule(GetBackupScheduleRequest) -> BackupSchedule,
-            update_backup_schedule(UpdateBackupScheduleRequest) -> BackupSchedule,
-            delete_backup_schedule(DeleteBackupScheduleRequest) -> (),
-            list_backup_schedules(ListBackupSchedulesRequest) -> ListBackupSchedulesResponse;
         "database roles":
             list_database_roles(ListDatabaseRolesRequest) -> ListDatabaseRolesResponse;
         "property graphs":

@@ -1,5 +1,6 @@
 //! The `InstanceAdmin`, `DatabaseAdmin` and `Operations` services.
 
+mod backups;
 mod databases;
 mod filter;
 mod instances;

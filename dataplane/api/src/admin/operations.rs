@@ -7,7 +7,7 @@ use toji_proto::google::spanner::admin::database::v1 as databases;
 use toji_proto::google::spanner::admin::instance::v1 as instances;
 use tonic::Request;
 
-use super::{Filter, Pager};
+use super::{Filter, Pager, backups};
 use crate::status::{self, Reply, any, reply};
 use crate::{Api, Services, time};
 
@@ -18,6 +18,8 @@ impl Services {
     pub(super) fn operation_to_wire(&self, operation: &database::Operation) -> Operation {
         let start_time = Some(time::to_wire(operation.started));
         let end_time = Some(time::to_wire(operation.updated));
+        let progress =
+            Some(databases::OperationProgress { progress_percent: 100, start_time, end_time });
         let (metadata, response) = match &operation.kind {
             OperationKind::CreateInstance(instance) => {
                 let instance = self.instance_to_wire(instance);
@@ -62,14 +64,38 @@ impl Services {
                         database: Some(database),
                         update_mask,
                     }),
-                    progress: Some(databases::OperationProgress {
-                        progress_percent: 100,
-                        start_time,
-                        end_time,
-                    }),
+                    progress,
                     cancel_time: None,
                 };
                 (any(&metadata), response)
+            }
+            OperationKind::CreateBackup(backup) => {
+                let (name, database) = (backup.name.clone(), backup.database.clone());
+                let metadata =
+                    databases::CreateBackupMetadata { name, database, progress, cancel_time: None };
+                (any(&metadata), any(&backups::to_wire(backup)))
+            }
+            OperationKind::CopyBackup(backup, source) => {
+                let (name, source_backup) = (backup.name.clone(), source.clone());
+                let metadata = databases::CopyBackupMetadata {
+                    name,
+                    source_backup,
+                    progress,
+                    cancel_time: None,
+                };
+                (any(&metadata), any(&backups::to_wire(backup)))
+            }
+            OperationKind::RestoreDatabase(info) => {
+                let source = info.restored_from.as_ref().map(backups::info_to_wire);
+                let metadata = databases::RestoreDatabaseMetadata {
+                    name: info.name.clone(),
+                    source_type: databases::RestoreSourceType::Backup.into(),
+                    source_info: source
+                        .map(databases::restore_database_metadata::SourceInfo::BackupInfo),
+                    progress,
+                    ..Default::default()
+                };
+                (any(&metadata), any(&super::databases::to_wire(info, operation.updated)))
             }
             OperationKind::UpdateDdl(progress) => {
                 (any(&ddl_metadata(operation, progress)), any(&()))
@@ -116,6 +142,9 @@ impl Services {
         let owner = request.name.strip_suffix("/operations").unwrap_or(&request.name);
         match names::INSTANCE.check(owner) {
             Ok(()) => drop(self.databases.instance(owner).await?),
+            Err(_) if names::BACKUP.check(owner).is_ok() => {
+                drop(self.databases.backup(owner).await?)
+            }
             Err(_) => drop(self.databases.database_info(owner).await?),
         }
         let pager = Pager::new(request.page_size, &request.page_token)?;

@@ -16,6 +16,7 @@ use toji_proto::google::spanner::v1::{
 };
 use tonic::Status;
 
+pub(crate) use admin::full_name;
 pub(crate) use chunks::Chunks;
 use connection::Connection;
 pub(crate) use connection::{Channel, connect, dial, is_transient};

@@ -94,8 +94,10 @@ impl Record for Queue {
     }
 }
 
-impl Record for Stage {
-    const KIND: Kind = Kind::ChangeStage;
+impl Stage {
+    pub(crate) fn undone(self) -> Schema {
+        self.staged.undone
+    }
 }
 
 impl Edit {

@@ -193,7 +193,7 @@ impl<'a> Step<'a> {
             {
                 let stage = Stage { staged, done, dropped };
                 self.enter_work(&stage, 0);
-                self.edit.put(&self.database.name, &stage);
+                self.edit.put_key(Own::Stage.key(self.database.id), &stage);
                 self.edit.put(&operation.name, &operation);
                 return Ok(());
             }
@@ -263,7 +263,7 @@ impl<'a> Step<'a> {
 
     fn leave_stage(&mut self, schema: &Schema, dropped: &[Tag]) {
         self.queue.position = None;
-        self.edit.delete(Stage::key(&self.database.name));
+        self.edit.delete(Own::Stage.key(self.database.id));
         self.edit.delete(Keep::key(self.database.id, KEEPER));
         self.discard(schema, dropped);
     }
@@ -290,8 +290,8 @@ impl<'a> Step<'a> {
     }
 
     async fn stage(&self) -> Result<Stage> {
-        let stage = self.edit.get(&self.database.name).await?;
-        Ok(stage.ok_or(toji_encoding::Error::Malformed("schema change"))?)
+        let row = self.edit.row(Own::Stage.key(self.database.id)).await?;
+        Ok(record::decode(&row.unwrap_or_default().value)?)
     }
 }
 

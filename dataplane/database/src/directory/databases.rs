@@ -4,10 +4,10 @@ use toji_encoding::key::DatabaseId;
 use toji_schema::{Code, Error, Result, Schema};
 
 use super::Retention;
-use crate::change::{Queue, Stage};
+use crate::change::Queue;
 use crate::names::{self, DATABASE};
 use crate::records::{Edit, Kind, Record};
-use crate::{Databases, Operation, OperationKind, Page, Session};
+use crate::{Backup, BackupSchedule, Databases, Operation, OperationKind, Page, Session};
 
 /// A database's entry in the directory.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -17,6 +17,7 @@ pub struct DatabaseInfo {
     pub drop_protection: bool,
     pub created: Option<Timestamp>,
     pub retention: Retention,
+    pub restored_from: Option<Backup>,
 }
 
 impl Record for DatabaseInfo {
@@ -43,6 +44,45 @@ impl Edit {
         }
     }
 
+    pub(crate) async fn check_new_database(&self, name: &str) -> Result<()> {
+        self.instance(names::parent(name)).await?;
+        match self.get::<DatabaseInfo>(name).await? {
+            Some(_) => {
+                Err(Error::new(Code::AlreadyExists, format!("Database already exists: {name}")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) async fn next_database_id(&mut self) -> Result<DatabaseId> {
+        let last = self.get::<LastDatabaseId>("").await?;
+        let id = last.map_or(DatabaseId::FIRST_USER, |last| DatabaseId(last.0.0 + 1));
+        self.put("", &LastDatabaseId(id));
+        Ok(id)
+    }
+
+    pub(crate) fn add_database(
+        &mut self,
+        name: &str,
+        id: DatabaseId,
+        (schema, version): (Schema, u64),
+        restored_from: Option<Backup>,
+    ) -> DatabaseInfo {
+        let retention = Retention::of(&schema);
+        let mut info = DatabaseInfo {
+            name: name.into(),
+            id,
+            drop_protection: false,
+            created: None,
+            retention: retention.clone(),
+            restored_from,
+        };
+        self.retain(&mut info, retention, Timestamp(0));
+        self.put(name, &info);
+        self.put_schema(id, schema, version);
+        info
+    }
+
     pub(super) fn drop_database(&mut self, database: &DatabaseInfo) -> Result<()> {
         let name = &database.name;
         if database.drop_protection {
@@ -53,7 +93,7 @@ impl Edit {
         self.is_schema_change = true;
         self.delete(DatabaseInfo::key(name));
         self.delete(Queue::key(name));
-        self.delete(Stage::key(name));
+        self.delete_range(BackupSchedule::under(&format!("{name}/")));
         self.delete_range(Operation::under(&format!("{name}/")));
         self.delete_range(Session::under(&format!("{name}/")));
         self.delete_range(toji_txn::Keep::keys_of(database.id));
@@ -93,25 +133,9 @@ impl Databases {
         };
         let schema = &self.0.env.compute(build).await?;
         self.edit(|mut edit| async move {
-            edit.instance(names::parent(name)).await?;
-            if edit.get::<DatabaseInfo>(name).await?.is_some() {
-                let message = format!("Database already exists: {name}");
-                return Err(Error::new(Code::AlreadyExists, message));
-            }
-            let last = edit.get::<LastDatabaseId>("").await?;
-            let id = last.map_or(DatabaseId::FIRST_USER, |last| DatabaseId(last.0.0 + 1));
-            let retention = Retention::of(schema);
-            let mut info = DatabaseInfo {
-                name: name.into(),
-                id,
-                drop_protection: false,
-                created: None,
-                retention,
-            };
-            edit.retain(&mut info, Retention::of(schema), Timestamp(0));
-            edit.put("", &LastDatabaseId(id));
-            edit.put(name, &info);
-            edit.put_schema(id, schema.clone(), 1);
+            edit.check_new_database(name).await?;
+            let id = edit.next_database_id().await?;
+            let info = edit.add_database(name, id, (schema.clone(), 1), None);
             self.commit_operation(edit, name, OperationKind::CreateDatabase(info)).await
         })
         .await

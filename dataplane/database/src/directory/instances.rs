@@ -43,7 +43,7 @@ impl Instance {
 }
 
 impl Edit {
-    pub(super) async fn instance(&self, name: &str) -> Result<Instance> {
+    pub(crate) async fn instance(&self, name: &str) -> Result<Instance> {
         INSTANCE.check(name)?;
         Instance::or_default(self.get(name).await?, name)
     }
@@ -111,6 +111,7 @@ impl Databases {
         }
         self.edit(|mut edit| async move {
             edit.instance(name).await?;
+            edit.check_has_no_backups(name).await?;
             for database in edit.list::<DatabaseInfo>(&format!("{name}/databases/")).await? {
                 edit.drop_database(&database)?;
             }

@@ -5,7 +5,7 @@ use toji_encoding::Timestamp;
 use toji_schema::{Error, Result};
 
 use crate::records::{Edit, Kind, Record};
-use crate::{DatabaseInfo, Databases, Instance, Page};
+use crate::{Backup, DatabaseInfo, Databases, Instance, Page};
 
 /// A long-running operation. All but schema changes are done by the commit that records them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -26,6 +26,10 @@ pub enum OperationKind {
     CreateDatabase(DatabaseInfo),
     UpdateDatabase(DatabaseInfo),
     UpdateDdl(DdlProgress),
+    CreateBackup(Backup),
+    /// With the name of its source.
+    CopyBackup(Backup, String),
+    RestoreDatabase(DatabaseInfo),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -55,7 +59,10 @@ impl Record for Operation {
         self.updated = timestamp;
         match &mut self.kind {
             CreateInstance(instance) | UpdateInstance(instance) => instance.committed_at(timestamp),
-            CreateDatabase(database) | UpdateDatabase(database) => database.committed_at(timestamp),
+            CreateDatabase(database) | UpdateDatabase(database) | RestoreDatabase(database) => {
+                database.committed_at(timestamp)
+            }
+            CreateBackup(_) | CopyBackup(..) => {}
             UpdateDdl(progress) => {
                 for statement in &mut progress.statements[..progress.applied] {
                     statement.committed.get_or_insert(timestamp);
@@ -81,7 +88,7 @@ impl Databases {
     }
 
     /// Commits an edit together with the record of it.
-    pub(super) async fn commit_operation(
+    pub(crate) async fn commit_operation(
         &self,
         mut edit: Edit,
         resource: &str,

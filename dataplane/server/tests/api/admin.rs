@@ -147,9 +147,9 @@ async fn the_default_instance_has_the_real_size_and_others_are_names() {
         "Instance not found: projects/p/instances/one",
     );
     refused(
-        world.admin().create_backup(CreateBackupRequest::default()).await,
+        world.admin().list_database_roles(ListDatabaseRolesRequest::default()).await,
         Code::Unimplemented,
-        "backups",
+        "database roles",
     );
 }
 

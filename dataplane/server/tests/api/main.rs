@@ -7,6 +7,7 @@
 mod across_nodes;
 mod across_pods;
 mod admin;
+mod backups;
 mod constraints;
 mod discovery;
 mod large_statements;
