@@ -6,7 +6,7 @@ pub(crate) fn from_txn(error: toji_txn::Error) -> Error {
     match error {
         Aborted(reason) => aborted(&reason),
         Unknown(reason) => Error::new(Code::Unknown, reason),
-        Unavailable(reason) => Error::new(Code::Unavailable, reason),
+        Unavailable(reason) | Stalled(reason) => Error::new(Code::Unavailable, reason),
         Refused(reason) => Error::precondition(reason),
         Damaged(reason) => Error::new(Code::DataLoss, reason),
         TooOld { horizon } => too_old(horizon),

@@ -49,6 +49,9 @@ pub enum Error {
     /// Worth sending again. A commit that fails so may yet have been applied.
     #[error("{0}")]
     Unavailable(String),
+    /// The bucket is slow or down. It is for the client to try again, and not for this pod.
+    #[error("{0}")]
+    Stalled(String),
     #[error("versions before {horizon:?} are no longer kept")]
     TooOld { horizon: Timestamp },
     /// Sending it again would not help.
@@ -70,14 +73,8 @@ impl From<toji_node::Error> for Error {
             Unexpected(write) => Self::Unexpected { write },
             TooOld(horizon) => Self::TooOld { horizon },
             Storage(Damaged { .. } | Missing(_)) => Self::Damaged(message),
-            NoLeader
-            | Lost
-            | Moved
-            | Blocked
-            | LogFull
-            | Outdated(_)
-            | Stopped
-            | Storage(Unavailable(_)) => Self::Unavailable(message),
+            LogFull | Storage(Unavailable(_)) => Self::Stalled(message),
+            NoLeader | Lost | Moved | Blocked | Outdated(_) | Stopped => Self::Unavailable(message),
         }
     }
 }

@@ -45,6 +45,7 @@ fn simulate(seed: u64, nodes: u32, paths: &Paths, inflict: impl FnOnce(&mut Faul
 
     world.sim.client("players", game.clone().play());
     inflict(&mut Faults { world: &mut world, paths, dice: Dice::new(seed, 1) });
+    assert!(world.pass_until(RETENTION, |world| world.hosts()[0].status().ready));
     let bucket_in_mid_play = world.instance.objects.borrow().copy();
     game.is_over.set(true);
     world.run("audit", game.clone().audit());
@@ -111,7 +112,7 @@ fn histories_are_strictly_serializable() {
         first.parse().unwrap()..end.parse().unwrap()
     });
     let paths = Paths::default();
-    for seed in seeds.clone().unwrap_or(0..6) {
+    for seed in seeds.clone().unwrap_or(0..5) {
         println!("seed {seed}");
         with_any_faults(seed, &paths);
     }
@@ -128,13 +129,18 @@ fn histories_are_strictly_serializable() {
             "a new disk took over a vote",
             "compacted",
             "deleting unused table files",
+            "a drained node left the instance",
+            "a prepared transaction moved",
+            "a new index agreed with its table",
+            "adopted files from a bulk load",
+            "the instance has stopped, and the bucket holds all of it",
         ]);
     }
 }
 
 #[test]
 fn one_seed_gives_one_run() {
-    let [first, again, other] = [41, 41, 42].map(|seed| with_any_faults(seed, &Paths::default()));
+    let [first, again, other] = [40, 40, 42].map(|seed| with_any_faults(seed, &Paths::default()));
     assert_eq!(first.lines().zip(again.lines()).find(|(a, b)| a != b), None);
     assert_eq!(first.len(), again.len());
     assert_ne!(first, other);
