@@ -75,6 +75,23 @@ class Bench:
             yield f"a new node carries its share of {megabytes:,} MB | {seconds:.1f} s"
             yield f"written meanwhile | {new / MB:.1f} MB; the memtable held {held / MB:.1f} MB"
 
+    def backup(self) -> Iterator[str]:
+        for megabytes in self.flags.megabytes:
+            with self.loaded_instance(megabytes) as (instance, kv):
+                instance.add_node()
+                output(instance.command([*kv, "--read-percent=0", "--seconds=2"]))
+                times = []
+                for command in (
+                    "backup create --database=kv old",
+                    "restore old new",
+                    "clone kv twin",
+                ):
+                    started = time.monotonic()
+                    output([self.program, *command.split(), f"--endpoint={HOSTS[0]}:9010"])
+                    times.append(f"{time.monotonic() - started:.2f} s")
+                output(instance.command([*kv, "--database=twin", "--seconds=1"]))
+            yield f"a backup, a restore and a clone of {megabytes:,} MB | {', '.join(times)}"
+
     def pause(self) -> Iterator[str]:
         """The game's whole database goes to and fro, while two probes read and write in it."""
         with self.instance("pause") as instance, ThreadPoolExecutor() as threads:
@@ -159,7 +176,7 @@ class Bench:
             with instance.load([*kv, "--concurrency=64"]) as load, instance.load(writes) as writer:
                 queries = [
                     "SELECT COUNT(*), MAX(Value) FROM Kv WHERE Id < 1000000",
-                    "SELECT Id FROM Kv WHERE Id < 500000 ORDER BY Value LIMIT 1 OFFSET 200000",
+                    "SELECT Id FROM Kv WHERE Id < 100000 ORDER BY Value LIMIT 1 OFFSET 90000",
                 ]
                 runs = [
                     threads.submit(Session(pod.host, "kv").query, sql)
@@ -246,6 +263,7 @@ FIGURES = {
         Bench.clients,
         Bench.memory,
         Bench.idle,
+        Bench.backup,
     )
 }
 

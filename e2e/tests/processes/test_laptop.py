@@ -152,3 +152,25 @@ def test_it_is_for_this_machine_unless_told_otherwise(server, toji, tmp_path):
     curl = ["curl", "-sS", "--noproxy", "*", url]
     assert "databases/game" in output(curl)
     assert "PERMISSION_DENIED" in output([*curl, "--header", "Host: rebound.example:9020"])
+
+
+def test_a_clone_goes_back_to_before_a_mistake_and_a_backup_restores(server, toji):
+    def sql(database, statement):
+        return output(
+            [toji, "sql", "--database", database, "--format=csv", "-e", statement]
+        ).split()
+
+    count = "SELECT COUNT(*) AS n FROM Items"
+    before = sql("game", "SELECT CURRENT_TIMESTAMP() AS now")[1]
+    sql("game", "DELETE FROM Users WHERE UserId > 10")
+    output([toji, "clone", "game", "before", "--at", before])
+    output([toji, "backup", "create", "--database=game", "after"])
+    output([toji, "restore", "after", "restored"])
+    assert (sql("before", count), sql("restored", count)) == (["n", "500"], ["n", "50"])
+
+    def listed():
+        return [line.split()[:2] for line in output([toji, "backup", "list"]).splitlines()[1:]]
+
+    assert listed() == [["after", "game"]]
+    output([toji, "backup", "delete", "after"])
+    assert listed() == []
