@@ -148,10 +148,10 @@ impl Admin {
     }
 
     async fn delete(&mut self, backup: &str) -> Result<()> {
-        self.0
-            .delete_backup(DeleteBackupRequest { name: backup_name(backup) })
-            .await
-            .map_err(plain)?;
+        // The API says nothing of a name that is mistyped.
+        let name = backup_name(backup);
+        self.0.get_backup(GetBackupRequest { name: name.clone() }).await.map_err(plain)?;
+        self.0.delete_backup(DeleteBackupRequest { name }).await.map_err(plain)?;
         Ok(())
     }
 

@@ -224,9 +224,10 @@ impl Databases {
         .await
     }
 
+    /// Google's own tests delete a backup twice, so one that is not there is no error.
     pub async fn delete_backup(&self, name: &str) -> Result<()> {
+        BACKUP.check(name)?;
         self.edit(|mut edit| async move {
-            edit.backup(name).await?;
             edit.remove_backup(name);
             edit.commit().await.map(drop)
         })
