@@ -122,7 +122,7 @@ class Bench:
 
     def scaling(self) -> Iterator[str]:
         reads = ["kv", "--rows=20000", "--read-percent=100"]
-        for database, workload, in_flight in [("kv", reads, 768), ("game", GAME, 192)]:
+        for database, workload, in_flight in [("kv", reads, 768), ("game", GAME, 96)]:
             rates = {}
             for nodes in (1, 2, 4):
                 with self.instance(f"{database}-on-{nodes}") as instance:
@@ -155,16 +155,15 @@ class Bench:
             with instance.load(reads, f"{SERVICE}:9010") as load:
                 instance.add_node()
                 balance(instance.pods)
-                started, even_since = time.monotonic(), None
-                while (seconds := time.monotonic() - started) < 60:
+                spreads = []
+                for _ in range(6):
                     before = [cpu_seconds([pod.process]) for pod in instance.pods]
-                    load.after(4)
+                    load.after(10)
                     used = [cpu_seconds([pod.process]) for pod in instance.pods]
                     used = [last - first for first, last in zip(before, used, strict=True)]
-                    worst = max(abs(each * len(used) / sum(used) - 1) for each in used)
-                    even_since = None if worst > 0.25 else even_since or seconds + 4
-        after = f"from {even_since:.0f} s on" if even_since else "not after 60 s"
-        yield f"after a scale-out, each pod's CPU is within 25% of the mean | {after}"
+                    spreads.append(max(abs(each * len(used) / sum(used) - 1) for each in used))
+        figures = ", ".join(f"{spread:.0%}" for spread in spreads)
+        yield f"after a scale-out, the CPU furthest from the pods' mean, every 10 s | {figures}"
 
     def memory(self) -> Iterator[str]:
         megabytes = self.flags.megabytes[-1]
@@ -195,7 +194,7 @@ class Bench:
 
     def idle(self) -> Iterator[str]:
         with self.instance("idle") as instance:
-            pods = instance.add_node()
+            pods, started = instance.add_node(), time.monotonic()
             output(instance.command(["kv", "--rows=100000", "--seconds=0"]))
             session = Session(HOSTS[0], "kv")
             for first in range(0, 100_000, 1000):
@@ -210,6 +209,8 @@ class Bench:
                 return bool(checkpoint) and datetime.fromisoformat(checkpoint) > written
 
             until(is_checkpointed, "a checkpoint", seconds=400)
+            # The first minute's upkeep fills the cache with the directory.
+            time.sleep(max(0, started + 65 - time.monotonic()))
             until(lambda: is_store_quiet(5), "compaction to end")
             before = [cpu_seconds([pod.process]) for pod in pods]
             is_quiet = is_store_quiet(70)
