@@ -209,8 +209,8 @@ mod tests {
             (1, "\\x"),
             (3, "SELECT\r\nhelp\r\nFROM T"),
             (5, "SELECT '''\n\\n'''"),
-            (9, "\\d T"),
-            (10, "END"),
+            (8, "\\d T"),
+            (9, "END"),
         ];
         assert_eq!(split(script).unwrap(), statements);
         assert!(split("\\l\n\nSELECT 'a").unwrap_err().to_string().contains("[at 3:8]"));
