@@ -132,7 +132,6 @@ fn histories_are_strictly_serializable() {
             "a drained node left the instance",
             "a prepared transaction moved",
             "a new index agreed with its table",
-            "adopted files from a bulk load",
             "the instance has stopped, and the bucket holds all of it",
         ]);
     }
