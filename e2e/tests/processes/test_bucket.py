@@ -99,11 +99,13 @@ def test_lost_logs_are_never_passed_over_silently(minio, toji, tmp_path):
 
 
 def test_without_the_store_work_goes_on_until_the_log_is_full(minio, stack, toji, tmp_path):
-    pods = start_node(stack, toji, tmp_path, SIZES)
+    pods = start_node(stack, toji, tmp_path, [*SIZES, f"--disk-cache-bytes={256 << 20}"])
     wait_until_ready(pods)
     kv = [toji, "workload", "kv", f"--endpoint={pods[0].host}:9010", "--rows=3000", "--seconds=1"]
     output(kv)
-    session = Session(pods[0].host, "kv")
+    # The leader caches what it writes, so no late compaction can make these rows cold.
+    leader = until(lambda: next((pod for pod in pods if pod.status()["leader"]), None), "a leader")
+    session = Session(leader.host, "kv")
     count = "SELECT COUNT(*) FROM Kv WHERE Id {}"
     flushed = pods[0].status()["applied_log_index"]
     for row in itertools.takewhile(

@@ -61,6 +61,8 @@ impl Admin {
     }
 
     pub async fn drop_database(&self, name: &str) -> Result<()> {
+        // The API says nothing of a name that is mistyped.
+        self.client().get_database(GetDatabaseRequest { name: name.into() }).await?;
         Ok(self
             .client()
             .drop_database(DropDatabaseRequest { database: name.into() })

@@ -159,10 +159,13 @@ impl Databases {
         .await
     }
 
+    /// Google's own tests drop a database twice, so one that is not there is no error.
     pub async fn drop_database(&self, name: &str) -> Result<()> {
         self.edit(|mut edit| async move {
-            let database = edit.database(name).await?;
-            edit.drop_database(&database)?;
+            match edit.database(name).await {
+                Err(error) if DATABASE.missing_in(&error).is_some() => {}
+                database => edit.drop_database(&database?)?,
+            }
             edit.commit().await
         })
         .await?;
