@@ -1,12 +1,13 @@
 use std::{env, error::Error, fs, path::PathBuf};
 
-const FILES: [&str; 6] = [
+const FILES: &[&str] = &[
     "google/rpc/error_details.proto",
     "google/spanner/admin/database/v1/spanner_database_admin.proto",
     "google/spanner/admin/instance/v1/spanner_instance_admin.proto",
     "google/spanner/v1/spanner.proto",
     "toji/v1/control.proto",
     "toji/v1/peer.proto",
+    "toji/v1/transfer.proto",
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {

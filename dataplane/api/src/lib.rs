@@ -2,6 +2,7 @@
 //!
 //! - `spanner`: sessions, transactions, reads and queries. Start reading there.
 //! - `admin`: instances, databases and long-running operations.
+//! - `transfer`: Toji's own service, for import and export.
 //! - `access`: who may call, and what each method demands.
 //! - `rest`: the same services as JSON over HTTP, routed by the protos' own annotations.
 //! - `status`: the one place where errors become gRPC statuses.
@@ -20,6 +21,7 @@ mod rest;
 mod spanner;
 mod status;
 mod time;
+mod transfer;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -31,6 +33,7 @@ use toji_proto::google::longrunning::operations_server::OperationsServer;
 use toji_proto::google::spanner::admin::database::v1::database_admin_server::DatabaseAdminServer;
 use toji_proto::google::spanner::admin::instance::v1::instance_admin_server::InstanceAdminServer;
 use toji_proto::google::spanner::v1::spanner_server::SpannerServer;
+use toji_proto::toji::v1::transfer_server::TransferServer;
 use tonic::codec::CompressionEncoding::Gzip;
 use tonic::service::Routes;
 use tonic_health::pb::health_server::HealthServer;
@@ -100,7 +103,9 @@ impl Api {
                 .fold(builder, tonic_reflection::server::Builder::with_service_name)
         };
         let built = "the descriptors were compiled with this program";
+        let transfer = TransferServer::new(Guarded(self.clone()));
         self.spanner_routes()
+            .add_service(transfer.max_decoding_message_size(self.max_request_bytes()))
             .add_service(HealthServer::new(self.clone()))
             .add_service(public(reflection()).build_v1().expect(built))
             .add_service(public(reflection()).build_v1alpha().expect(built))

@@ -8,12 +8,12 @@
 #![allow(clippy::disallowed_methods)]
 
 pub mod backup;
-pub mod client;
 pub mod server;
 pub mod sql;
 pub mod status;
 pub mod workload;
 
+pub use toji_client as client;
 use tokio::runtime::Builder;
 
 /// On one thread, tasks run strictly in turn, so calls that are ready together share a write.

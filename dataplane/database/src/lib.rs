@@ -8,6 +8,7 @@
 //! - [`Snapshot`] and [`Transaction`] each give a [`Statement`], which queries and [`TableRead`]s
 //!   read through.
 //! - `write`: the one path by which mutations, DML and backfills become stored writes.
+//! - `load`: batches of rows that commit as table files.
 //! - `change`: online schema changes.
 //! - `backup`: backups, restores and their schedules.
 //! - `fragments`: what queries and schema changes on other pods have this one do with its rows.
@@ -25,6 +26,8 @@ mod database;
 mod directory;
 mod error;
 mod fragments;
+mod hold;
+mod load;
 mod locked_read;
 pub mod names;
 mod optimistic;
@@ -51,6 +54,7 @@ pub use database::{Database, ParameterTypes, Prepared};
 pub use directory::{
     DatabaseInfo, DdlProgress, DdlStatement, Instance, Operation, OperationKind, Retention, Session,
 };
+pub use load::Load;
 pub use optimistic::Isolation;
 pub use records::Page;
 pub use snapshot::{Bound, Snapshot};

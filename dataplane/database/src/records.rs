@@ -30,6 +30,7 @@ pub(crate) enum Kind {
     Backup = 7,
     PendingBackup = 8,
     BackupSchedule = 9,
+    Hold = 10,
 }
 
 pub(crate) trait Record: Serialize + DeserializeOwned {

@@ -72,6 +72,8 @@ fn choose(bound: Bound, now: Timestamp, database: &Database) -> Result<Timestamp
     const LONGEST_WAIT: Duration = Duration::from_secs(60 * 60);
     let timestamp = match bound {
         Bound::Strong | Bound::MaxStaleness(_) => return Ok(now),
+        // It may be held past the retention. If it is not, the splits' horizon refuses the read.
+        Bound::Chosen(timestamp) if timestamp <= now => return Ok(timestamp),
         Bound::At(timestamp) | Bound::Chosen(timestamp) => timestamp,
         Bound::NotBefore(timestamp) => timestamp.max(now),
         Bound::ExactStaleness(age) => now.minus(age),

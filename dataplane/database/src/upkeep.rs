@@ -59,6 +59,7 @@ impl Databases {
     /// Deletes the sessions and operations that are too old at `now`, and the rows that row
     /// deletion policies call for.
     pub async fn expire(&self, now: Timestamp) -> Result<()> {
+        self.expire_holds(now).await?;
         self.delete_where(|s: &Session| {
             (now.since(s.last_used) > Session::KEPT).then(|| s.name.clone())
         })

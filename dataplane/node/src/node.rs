@@ -206,6 +206,11 @@ impl Node {
         Ok(Box::pin(self.reader.store.flush(rows, origin)).await?)
     }
 
+    /// Writes files for a [`crate::Change::Load`].
+    pub async fn load_files(&self, rows: &toji_storage::Sorted) -> Result<Run, Error> {
+        Ok(Box::pin(self.reader.store.load(rows, self.reader.origin(&self.config))).await?)
+    }
+
     /// Notes how many calls a second clients make to this pod.
     pub fn traffic(&self, own: u64) -> Traffic {
         let mut traffic = self.traffic.lock();

@@ -1,7 +1,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use toji_encoding::{CellSet, KeyRange, Span, Timestamp, key, record, row};
-use toji_storage::{Memtable, RangeDelete, Version};
+use toji_storage::{Memtable, RangeDelete, Run, Version};
 
 use crate::locks::{Claim, Mode};
 
@@ -30,6 +30,8 @@ pub enum Change {
     DeleteUntil(Bytes),
     /// Changes nothing, and only holds the row to what is expected of it.
     Check,
+    /// Puts every row of these loaded files, whose first key is the write's own.
+    Load(Run),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,6 +63,7 @@ impl Write {
     pub fn span(&self, floor: Timestamp) -> Span {
         match &self.change {
             Change::DeleteUntil(end) => Span::Range(KeyRange::new(self.key.clone(), end.clone())),
+            Change::Load(run) => run.range().map_or(Span::Key(self.key.clone()), Span::Range),
             _ if self.slots.in_key.is_empty() => Span::Key(self.key.clone()),
             _ => {
                 let (first, last) = (self.key_at(floor), self.key_at(Timestamp::MAX));
@@ -97,6 +100,13 @@ impl Placed {
         Claim { span: self.span.clone(), mode, cells }
     }
 
+    pub(crate) fn loaded(&self) -> Option<&Run> {
+        match &self.write.change {
+            Change::Load(run) => Some(run),
+            _ => None,
+        }
+    }
+
     /// Adds a write that the leader has resolved, and so is neither a merge nor a check.
     pub(crate) fn apply(self, timestamp: Timestamp, memtable: &mut Memtable) {
         let Self { mut write, span } = self;
@@ -110,6 +120,7 @@ impl Placed {
                 return memtable.delete_range(RangeDelete { range: span.to_range(), timestamp });
             }
             Change::Merge(_) | Change::Check => unreachable!("the log holds only resolved writes"),
+            Change::Load(_) => unreachable!("files go to the splits, not to a memtable"),
         };
         let key = if write.slots.in_key.is_empty() { write.key } else { write.key_at(timestamp) };
         if span.contains(&key) {

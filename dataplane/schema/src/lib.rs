@@ -20,6 +20,7 @@ mod key_set;
 mod layout;
 pub mod limits;
 mod mutation;
+pub mod packed;
 mod types;
 mod value;
 pub mod wire;

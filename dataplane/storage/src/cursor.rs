@@ -78,7 +78,7 @@ impl<'a> Merge<'a> {
         for cursor in &mut self.cursors {
             let mut older_seen = 0;
             while let Some(open) = cursor.open.as_mut() {
-                let entry = open.block.entry(open.position);
+                let entry = open.view.dated(open.block.entry(open.position));
                 if (open.view.database, entry.key) != key {
                     break;
                 }
@@ -105,7 +105,7 @@ impl<'a> Merge<'a> {
                 return Ok(None);
             };
             let open = cursor.open.as_ref().expect("it was chosen for its next entry");
-            let entry = open.block.entry(open.position);
+            let entry = open.view.dated(open.block.entry(open.position));
             let found = (entry.timestamp <= open.view.ceiling)
                 .then(|| (open.view.database.key(entry.key), open.block.version(&entry)));
             if !cursor.step_in_block() {
@@ -155,7 +155,7 @@ impl Open<'_> {
     }
 
     fn order(&self) -> (SplitKey<'_>, Reverse<Timestamp>) {
-        let entry = self.block.entry(self.position);
+        let entry = self.view.dated(self.block.entry(self.position));
         ((self.view.database, entry.key), Reverse(entry.timestamp))
     }
 

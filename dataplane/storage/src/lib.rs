@@ -8,6 +8,7 @@
 //! - A read at a timestamp sees the newest version at or before it, wherever that lies.
 //!   Nothing assumes that a newer file holds newer versions, and a version may be there twice.
 //! - A range delete hides only versions older than itself, and only within its view.
+//! - No version is older than its section's `oldest`, whatever its block says: see `load`.
 //! - No byte of a file is used before its checksum has been checked.
 //!
 //! Start at [`Store::get`] and [`Scan`]; `file` describes the format.
@@ -20,6 +21,7 @@ mod disk_cache;
 mod file;
 mod filter;
 mod horizons;
+mod load;
 mod memtable;
 mod scan;
 mod store;
@@ -29,6 +31,7 @@ use bytes::Bytes;
 pub use compaction::{Compaction, Retention};
 pub use file::{FileName, Origin};
 pub use horizons::Horizons;
+pub use load::{Sorted, Unsorted};
 pub use memtable::Memtable;
 pub use scan::{Budget, Scan};
 use serde::{Deserialize, Serialize};

@@ -80,7 +80,7 @@ impl Store {
             let position = index.seek(key, at);
             if position < index.len() {
                 let block = self.blocks.data(section.file, &index, position).await?;
-                let entry = block.entry(block.seek(key, at));
+                let entry = view.dated(block.entry(block.seek(key, at)));
                 if entry.key == key {
                     found = Version::newest(found, Some(block.version(&entry)));
                 }

@@ -6,6 +6,7 @@ use toji_encoding::key::DatabaseId;
 use toji_encoding::{KeyRange, Timestamp};
 
 use crate::FileName;
+use crate::block::Entry;
 use crate::file::{Section, local_bounds};
 
 /// The versions of a file's section that lie within a range, up to a ceiling.
@@ -32,6 +33,12 @@ impl View {
             self.marks.iter().filter(|mark| (start..end).contains(&&***mark)).cloned().collect();
         let bytes = self.bytes * (2 * marks.len() as u64 + 1) / (2 * self.marks.len() as u64 + 1);
         Some(Self { range, bytes, marks, ..*self })
+    }
+
+    /// An entry of its section, with its true timestamp. Loaded files do not hold that.
+    #[inline]
+    pub(crate) fn dated<'a>(&self, entry: Entry<'a>) -> Entry<'a> {
+        Entry { timestamp: entry.timestamp.max(self.section.oldest), ..entry }
     }
 
     /// This view's share of something that was counted for its whole section.

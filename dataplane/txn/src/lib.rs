@@ -33,6 +33,7 @@ pub use toji_node::calls::Lock;
 pub use toji_node::{
     CatalogVersion, Change, Expect, Fragments, Row, Scanned, Slots, Stamp, TxnId, Write,
 };
+pub use toji_storage::{Sorted, Unsorted};
 pub use transaction::{Begin, RequestId, Transaction};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

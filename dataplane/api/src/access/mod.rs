@@ -22,7 +22,7 @@ use tonic::Status;
 
 /// Each includes those before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-enum Role {
+pub(crate) enum Role {
     ReadOnly,
     ReadWrite,
     Admin,
@@ -34,7 +34,7 @@ const EVERYTHING: &str = "*";
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Credential {
-    name: String,
+    pub(crate) name: String,
     role: Role,
     databases: BTreeSet<String>,
     /// A DNS name in the client's certificate.

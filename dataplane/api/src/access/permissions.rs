@@ -26,7 +26,7 @@ use crate::status::Reply;
 pub struct Guarded(pub(crate) Api);
 
 impl Credential {
-    fn may(&self, role: Role, resource: &str) -> Result<(), Status> {
+    pub(crate) fn may(&self, role: Role, resource: &str) -> Result<(), Status> {
         if self.role >= role && self.covers(resource) {
             return Ok(());
         }

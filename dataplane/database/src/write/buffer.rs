@@ -40,6 +40,7 @@ impl Entry {
             Change::Merge(patch) => Some(row::merge(&before.unwrap_or_default(), patch)?.into()),
             Change::Delete | Change::DeleteUntil(_) => None,
             Change::Check => before,
+            Change::Load(_) => unreachable!("a buffer holds no files"),
         })
     }
 
@@ -52,6 +53,7 @@ impl Entry {
             Change::Check => Change::Merge(patch.into()),
             Change::Put(cells) => Change::Put(row::merge(cells, &patch)?.into()),
             Change::Delete | Change::DeleteUntil(_) => Change::Put(row::merge(&[], &patch)?.into()),
+            Change::Load(_) => unreachable!("a buffer holds no files"),
             Change::Merge(earlier) => {
                 let cells = row::cells(earlier).chain(row::cells(&patch));
                 let mut both = Vec::with_capacity(earlier.len() + patch.len());

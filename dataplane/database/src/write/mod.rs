@@ -16,6 +16,7 @@
 
 mod backfill;
 mod buffer;
+mod bulk;
 mod deletes;
 mod expectation;
 mod indexes;
@@ -27,6 +28,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use buffer::Buffer;
 use buffer::Entry;
+pub(crate) use bulk::{Gathered, suits_files};
 use bytes::Bytes;
 use expectation::{Expectation, Rule};
 pub(crate) use expectation::{describe_key, layout_of};

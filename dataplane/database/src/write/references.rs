@@ -16,14 +16,21 @@ use super::{Key, Rule, Rules, Writer};
 /// the spans where rows that refer to certain values would be.
 type Searches<'a> = BTreeMap<(Tag, usize), (&'a Rules, Vec<Span>)>;
 
-/// The values of these columns, unless one is NULL and so refers to nothing.
 fn values_of<'r>(row: &'r Option<Vec<Value>>, columns: &[usize]) -> Option<Vec<&'r Value>> {
-    let row = row.as_ref()?;
+    values_in(row.as_ref()?, columns)
+}
+
+/// The values of these columns, unless one is NULL and so refers to nothing.
+pub(super) fn values_in<'r>(row: &'r [Value], columns: &[usize]) -> Option<Vec<&'r Value>> {
     columns.iter().map(|&column| Some(&row[column]).filter(|value| !value.is_null())).collect()
 }
 
 /// The values of `columns` in the order of a key that begins with those columns.
-fn in_key_order<'v>(layout: &Layout, columns: &[usize], values: &[&'v Value]) -> Vec<&'v Value> {
+pub(super) fn in_key_order<'v>(
+    layout: &Layout,
+    columns: &[usize],
+    values: &[&'v Value],
+) -> Vec<&'v Value> {
     let value_of = |column| columns.iter().position(|&c| c == column).map(|at| values[at]);
     layout.key.iter().map_while(|part| value_of(part.column)).collect()
 }

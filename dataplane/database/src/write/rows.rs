@@ -69,7 +69,12 @@ impl<'a> Writer<'a> {
     }
 
     /// Refuses a list of columns that no row could be written with.
-    fn check_columns(&self, rules: &Rules, kind: WriteKind, given: &[bool]) -> Result<()> {
+    pub(super) fn check_columns(
+        &self,
+        rules: &Rules,
+        kind: WriteKind,
+        given: &[bool],
+    ) -> Result<()> {
         let table = &rules.table;
         let is_key_given = table.layout.key.iter().all(|part| given[part.column]);
         for (position, column) in table.columns.iter().enumerate() {
@@ -108,7 +113,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Gives the chosen columns their default or generated values, if they have any.
-    async fn fill(
+    pub(super) async fn fill(
         &self,
         rules: &Rules,
         row: &mut [Value],

@@ -47,7 +47,7 @@ impl Leader {
         timeout(WAIT_LIMIT, wait).await.map_err(|_| Error::Blocked)?
     }
 
-    async fn wait_for_compaction(&self) -> Result<(), Error> {
+    pub(super) async fn wait_for_compaction(&self) -> Result<(), Error> {
         let is_behind =
             |split: &Split| split.tree.runs().len() >= MOST_RUNS && self.can_compact(split);
         while self.state().splits().any(is_behind) {

@@ -111,7 +111,9 @@ impl State {
 
     pub fn files(&self) -> BTreeSet<FileName> {
         let trees = self.splits().map(|split| &split.tree).chain(self.inherited.trees());
-        trees.flat_map(|tree| tree.files()).collect()
+        let prepared = self.prepared.values().flat_map(|prepared| &prepared.writes);
+        let loaded = prepared.filter_map(Placed::loaded).flat_map(Run::files);
+        trees.flat_map(|tree| tree.files()).chain(loaded).collect()
     }
 
     pub fn lacks_sealed_rows(&self) -> bool {
@@ -156,9 +158,14 @@ impl State {
             {
                 return false;
             }
+            Command::Commit { writes, .. } | Command::Prepare(_, Prepared { writes, .. })
+                if !writes.iter().filter_map(Placed::loaded).all(|run| self.admits(run, &[])) =>
+            {
+                return false;
+            }
             Command::Commit { name, outcome, writes } => {
                 let Outcome { timestamp, .. } = outcome;
-                writes.into_iter().for_each(|write| write.apply(timestamp, &mut self.active));
+                self.write(writes, timestamp);
                 let value = Some(record::encode(&outcome).into());
                 self.active.insert(&name.key(), Version { timestamp, value });
             }
@@ -168,10 +175,7 @@ impl State {
             }
             Command::Finish { txn, committed_at } => {
                 if let Some((prepared, timestamp)) = self.prepared.remove(&txn).zip(committed_at) {
-                    prepared
-                        .writes
-                        .into_iter()
-                        .for_each(|write| write.apply(timestamp, &mut self.active));
+                    self.write(prepared.writes, timestamp);
                 }
             }
             Command::Forbid(txn) => drop(self.forbidden.insert(txn)),
@@ -222,6 +226,15 @@ impl State {
             Command::SetRegister(name, value) => drop(self.registers.insert(name, value)),
         }
         true
+    }
+
+    fn write(&mut self, writes: Vec<Placed>, timestamp: Timestamp) {
+        for placed in writes {
+            match placed.loaded() {
+                Some(run) => self.add_run(placed.span.to_range(), &run.stamped(timestamp)),
+                None => placed.apply(timestamp, &mut self.active),
+            }
+        }
     }
 
     /// A sweep may delete any outdated file that no log reported.

@@ -135,10 +135,17 @@ impl State {
         {
             return false;
         }
+        self.add_run(range, &run);
+        true
+    }
+
+    /// Gives each split its part of what a run has within `range`.
+    pub(super) fn add_run(&mut self, range: KeyRange, run: &Run) {
+        self.splits_version = self.index;
+        let run = run.clip(&range);
         let splits = self.splits.range_mut(..range.end).rev().map(|(_, split)| split);
         for split in splits.take_while(|split| split.range.end > range.start) {
             split.tree.add(run.clip(&split.range));
         }
-        true
     }
 }

@@ -120,6 +120,13 @@ impl Schema {
         self.sequences.iter().find(|sequence| sequence.name.as_ref().is_some_and(named))
     }
 
+    /// The sequence of the identity column `table.column`.
+    pub fn identity_named(&self, name: &str) -> Option<&Sequence> {
+        let (table, column) = name.rsplit_once('.')?;
+        let table = self.table_named(table)?;
+        self.sequence(table.columns[table.column_named(column)?].identity?)
+    }
+
     /// The tables that are interleaved directly in this one.
     pub fn children(&self, table: Tag) -> impl Iterator<Item = &Arc<Table>> {
         self.tables().filter(move |child| child.parent.is_some_and(|parent| parent.table == table))

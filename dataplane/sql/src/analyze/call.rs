@@ -357,10 +357,15 @@ impl Analyzer<'_> {
         let array = given.array.take();
         let (body, args, ty) = self.resolve(function, given, at)?;
         self.uses.clock |= function.volatility == Volatility::Clock;
-        if let (Body::Sequence { next }, Some(Value::String(name))) =
-            (body, args.first().and_then(Expr::as_constant))
-        {
-            let Some(sequence) = self.schema.sequence_named(name) else {
+        if let Body::Sequence { next } = body {
+            let Some(Value::String(name)) = args.first().and_then(Expr::as_constant) else {
+                return self.fail(at, format!("{} takes a literal name", function.name));
+            };
+            let sequence = match function.name {
+                "GET_TABLE_COLUMN_IDENTITY_STATE" => self.schema.identity_named(name),
+                _ => self.schema.sequence_named(name),
+            };
+            let Some(sequence) = sequence else {
                 return self.fail(at, format!("Sequence not found: {name}"));
             };
             self.uses.advances_sequence |= next;

@@ -92,6 +92,12 @@ pub fn declare(library: &mut Library) {
     library
         .function("GET_INTERNAL_SEQUENCE_STATE", "The sequence's counter, or NULL if it is unused.")
         .add("SEQUENCE -> INT64", Body::Sequence { next: false });
+    library
+        .function(
+            "GET_TABLE_COLUMN_IDENTITY_STATE",
+            "The counter of the identity column `'table.column'`.",
+        )
+        .add("STRING -> INT64", Body::Sequence { next: false });
 }
 
 fn digest<D: Digest>(a: &Args<'_>) -> Result<Value> {

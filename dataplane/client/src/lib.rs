@@ -1,9 +1,15 @@
 //! A small client of the public API: one multiplexed session over a few connections.
+//!
+//! It retries as Google's clients do, so whatever a command sees, an application would see too.
+//! Start at [`Client`]; `connection` has the rule for sending a call again.
+
+// It faces the real world, and never runs under the simulator.
+#![allow(clippy::disallowed_methods)]
 
 mod admin;
 mod chunks;
 mod connection;
-pub(crate) mod credentials;
+pub mod credentials;
 mod rows;
 mod transaction;
 
@@ -16,13 +22,12 @@ use toji_proto::google::spanner::v1::{
 };
 use tonic::Status;
 
-pub(crate) use admin::full_name;
-pub(crate) use chunks::Chunks;
-use connection::Connection;
-pub(crate) use connection::{Channel, connect, dial, is_transient};
+pub use admin::{finish, full_name};
+pub use chunks::Chunks;
+pub use connection::{Channel, Connection, connect, dial, is_transient};
 pub use credentials::Credentials;
 pub use rows::{Rows, delete, insert, int, key, prefix, query, read, text, upsert};
-pub(crate) use transaction::ABORTS;
+pub use transaction::ABORTS;
 
 /// Which servers to call.
 #[derive(clap::Args, Clone)]

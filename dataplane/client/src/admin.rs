@@ -70,7 +70,8 @@ fn heading(statement: &str) -> &str {
     statement.split_once('(').map_or(statement, |(heading, _)| heading).trim()
 }
 
-async fn finish(connection: &Connection, mut operation: Operation) -> Result<()> {
+/// Waits for an operation, and fails if it did.
+pub async fn finish(connection: &Connection, mut operation: Operation) -> Result<()> {
     while !operation.done {
         tokio::time::sleep(Duration::from_millis(50)).await;
         let request = GetOperationRequest { name: operation.name };

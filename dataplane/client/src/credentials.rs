@@ -25,6 +25,11 @@ pub struct Credentials {
 }
 
 impl Credentials {
+    /// For a server that the usual flags are not about.
+    pub fn new(ca: Option<PathBuf>, token_file: Option<PathBuf>) -> Self {
+        Self { ca, token_file, ..Self::default() }
+    }
+
     pub(super) fn tls(&self) -> Result<Tls> {
         let mut tls = Tls::default();
         if let Some(ca) = &self.ca {

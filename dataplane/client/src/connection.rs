@@ -55,6 +55,11 @@ impl Connection {
         Ok(Self { channel, identity, requests: AtomicU64::new(1) })
     }
 
+    /// For a call that has its own rule for being sent again.
+    pub fn channel(&self) -> Channel {
+        self.channel.clone()
+    }
+
     /// Sends `message` until it is answered. All attempts share a request id but for its last part.
     pub async fn call<M: Clone, T, F: Future<Output = Result<T, Status>>>(
         &self,
@@ -89,7 +94,7 @@ impl Connection {
 
 /// Google's clients see a broken connection as UNAVAILABLE. Tonic gives it several codes, but
 /// only a status made on this side has a source.
-pub(crate) fn is_transient(status: &Status) -> bool {
+pub fn is_transient(status: &Status) -> bool {
     matches!(status.code(), Code::Unavailable | Code::ResourceExhausted)
         || status.source().is_some()
 }
