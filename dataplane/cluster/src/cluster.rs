@@ -19,7 +19,7 @@ use toji_txn::{Atlas, Client, Map};
 
 use crate::echo::Echo;
 use crate::head::{Answer, Equipment, Head, Question};
-use crate::{Claim, Claims, Error, Founding, Settings, SplitStatus};
+use crate::{Claim, Claims, Error, Founding, Placements, Settings, SplitStatus};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
@@ -132,7 +132,8 @@ impl Cluster {
             }
         });
         let echo = Arc::new(Echo::new(peers, node.config().addresses.clone()));
-        let equipment = Equipment { env: env.clone(), settings, store, claims, claim, echo };
+        let (env, placed) = (env.clone(), Arc::default());
+        let equipment = Equipment { env, settings, store, claims, claim, echo, placed };
         let cluster = Arc::new(Self { node, equipment, head: RwLock::new(None), stamps, maps });
         if is_first {
             cluster.answer_peers(peers);
@@ -203,6 +204,10 @@ impl Cluster {
         *self.head.write() = Some(head.clone());
         head.run().await;
         Ok(())
+    }
+
+    pub fn placements(&self) -> &Placements {
+        &self.equipment.placed
     }
 
     pub fn stop(&self) {

@@ -16,7 +16,7 @@ use tokio::time::{sleep_until, timeout};
 use crate::directory::{Directory, Founding, PINS_REGISTER, Pins, REGISTER};
 use crate::echo::Echo;
 use crate::oracle::Issuer;
-use crate::placement::{Observations, Policy, SplitStatus};
+use crate::placement::{Observations, Placements, Policy, SplitStatus};
 use crate::{Claim, Claims, Error};
 
 const PUBLISHING_LIMIT: Duration = Duration::from_millis(100);
@@ -52,6 +52,7 @@ pub struct Equipment {
     pub claims: Claims,
     pub claim: Claim,
     pub echo: Arc<Echo>,
+    pub placed: Arc<Placements>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -30,7 +30,7 @@ pub use claim::{Claim, ClaimError, Claims};
 pub use cluster::{Cluster, Contact};
 pub use directory::Founding;
 pub use head::Settings;
-pub use placement::{Hotspot, Policy, SplitStatus};
+pub use placement::{Hotspot, Placements, Policy, SplitStatus};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! Moving a range: flush, warm the target's cache, freeze at the source, adopt at the target, publish, release.
 //! The directory records the move first, and every step can be repeated, so any head can finish it.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -107,6 +108,7 @@ impl Head {
         }
         self.client.call(from, &Release(what)).await?;
         tracing::debug!(from = from.0, to = to.0, "moved a range");
+        self.equipment.placed.moved.fetch_add(1, Ordering::Relaxed);
         self.update(|directory| directory.moving = None).await
     }
 }

@@ -80,7 +80,7 @@ pub fn fill_slots(row: &[u8], numbers: &[u32], timestamp: Timestamp) -> Vec<u8> 
 /// The cells that a lock covers. Whether the row exists is a cell too.
 ///
 /// Numbers share 63 bits, so two sets may seem to meet when they don't, but never the reverse.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct CellSet(u64);
 
 impl CellSet {

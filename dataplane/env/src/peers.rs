@@ -41,6 +41,8 @@ pub enum Service {
     Report = 7,
     Warm = 8,
     Echo = 9,
+    Statistics = 10,
+    History = 11,
 }
 
 /// Heartbeats and timestamps have a connection of their own, so that rows never delay them.

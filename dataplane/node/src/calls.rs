@@ -99,6 +99,8 @@ pub struct Locker {
     pub priority: Timestamp,
     /// From this node's earlier answers, if there were any.
     pub ticket: Option<Ticket>,
+    /// Stands for the client's transaction tag in the statistics of locks, or is 0.
+    pub tag: u32,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]

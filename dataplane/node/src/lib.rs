@@ -11,6 +11,7 @@
 //! - A transaction commits only in its deciding log, and never after that log has forbidden it.
 //! - A range that is leaving serves nothing, so at most one node ever serves a key.
 
+mod activity;
 mod batcher;
 pub mod calls;
 mod ids;
@@ -23,11 +24,13 @@ mod sampler;
 mod state;
 mod write;
 
+pub use activity::{Activity, ActivityLog, Contended, LockRequest, Waits, Work};
 pub use batcher::Batcher;
 use bytes::Bytes;
 pub use ids::{CatalogVersion, CommitName, Outcome, Stamp, Ticket, TxnId};
 pub use leader::Leader;
 pub use link::{Link, Report, Traffic, poll, warm};
+pub use locks::Mode as LockMode;
 pub use node::{Config, Holdings, Node};
 pub use read::{Page, Rows, Scanned};
 pub use sampler::Sample;

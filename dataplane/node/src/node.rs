@@ -18,7 +18,8 @@ use crate::read::Reader;
 use crate::sampler::Sampler;
 use crate::state::{Shared, State};
 use crate::{
-    Batcher, Deciders, Error, Fragments, Leader, Oracle, Page, Report, Rows, Stamp, Traffic,
+    ActivityLog, Batcher, Deciders, Error, Fragments, Leader, Oracle, Page, Report, Rows, Stamp,
+    Traffic,
 };
 
 /// How long a read waits for this pod to catch up with its leader.
@@ -265,6 +266,19 @@ impl Node {
             stored_bytes: trees().map(|tree| tree.bytes()).sum(),
             memtable_bytes: state.memtables(true).map(|memtable| memtable.bytes()).sum(),
         }
+    }
+
+    /// The stored part of each split.
+    pub fn trees(&self) -> Vec<Tree> {
+        self.reader.state.0.read().splits().map(|split| split.tree.clone()).collect()
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.reader.store
+    }
+
+    pub fn activity(&self) -> &ActivityLog {
+        &self.reader.sampler.activity
     }
 
     /// A new stamp, at which this pod can read at once.

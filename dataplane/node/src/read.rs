@@ -13,7 +13,7 @@ use toji_encoding::{KeyRange, Span, Timestamp};
 use toji_storage::{Budget, Origin, Row, Scan, Store, Tree, Version};
 use tokio::sync::watch;
 
-use crate::sampler::{SCANNED_ROWS_PER_UNIT, Sampler};
+use crate::sampler::Sampler;
 use crate::state::{Shared, Split, State};
 use crate::{Config, Error};
 
@@ -81,6 +81,7 @@ impl Reader {
             }
             out.spans_begun += 1;
             let (keys_before, more_rows) = (budget.keys, budget.rows - 1);
+            let rows_before = out.found.rows.len();
             out.rest = {
                 let mut read = pin!(self.span(span, at, page, &mut budget, &mut out.found.rows));
                 match futures::poll!(&mut read) {
@@ -95,10 +96,7 @@ impl Reader {
                     }
                 }?
             };
-            self.sampler.record(
-                span.start(),
-                1 + (keys_before - budget.keys) as u64 / SCANNED_ROWS_PER_UNIT,
-            );
+            self.sampler.read(span, keys_before - budget.keys, &out.found.rows[rows_before..]);
         }
         (out.found.rows_read, out.changed_at) = (out.found.rows.len(), budget.changed_at);
         Ok(out)

@@ -75,7 +75,7 @@ impl Write {
         }
     }
 
-    fn key_at(&self, commit: Timestamp) -> Bytes {
+    pub(crate) fn key_at(&self, commit: Timestamp) -> Bytes {
         let mut filled = self.key.to_vec();
         self.slots.in_key.iter().for_each(|&at| key::fill_slot(&mut filled, at as usize, commit));
         filled.into()

@@ -1,6 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -42,6 +43,7 @@ pub struct Replica {
     /// Changes when this pod is to resign.
     successor: watch::Sender<u64>,
     can_cut: Arc<Notify>,
+    leader_changes: AtomicU64,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -49,6 +51,10 @@ pub struct Standing {
     pub is_voter: bool,
     pub term: u64,
     pub first_index: u64,
+    /// On a leader, how many entries its slowest follower lacks.
+    pub follower_lag: u64,
+    /// How many times this pod has heard of a new leader.
+    pub leader_changes: u64,
 }
 
 impl Replica {
@@ -110,6 +116,7 @@ impl Replica {
                 tenure,
                 successor,
                 can_cut,
+                leader_changes: AtomicU64::new(0),
             }))
         })
     }
@@ -177,7 +184,11 @@ impl Replica {
     pub fn standing(&self) -> Standing {
         let metrics = self.raft.metrics();
         let metrics = metrics.borrow_watched();
+        let matched = metrics.replication.iter().flat_map(|all| all.values());
+        let least = matched.map(|id| id.map_or(0, |id| id.index)).min();
         Standing {
+            follower_lag: metrics.last_log_index.zip(least).map_or(0, |(a, b)| a.saturating_sub(b)),
+            leader_changes: self.leader_changes.load(Ordering::Relaxed),
             is_voter: metrics.membership_config.voter_ids().any(|id| id == self.own.id),
             term: metrics.current_term,
             first_index: metrics.purged.map_or(0, |id| id.index + 1),
@@ -221,6 +232,7 @@ impl Replica {
             };
             if *self.leader_address.borrow() != leader {
                 tracing::info!(log = self.log.0, leader = leader.as_deref(), "the leader changed");
+                self.leader_changes.fetch_add(leader.is_some().into(), Ordering::Relaxed);
                 self.leader_address.send_replace(leader);
             }
             if server.changed().await.is_err() {

@@ -7,7 +7,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use foyer_memory::{Cache, CacheBuilder, S3FifoConfig};
@@ -31,7 +31,16 @@ const MAX_FETCHING_BYTES: usize = 64 << 20;
 /// A block, or the stretch that it begins.
 type Key = (FileName, u64);
 
+/// How many reads of blocks each level has answered.
+#[derive(Default)]
+pub struct BlockReads {
+    pub memory: AtomicU64,
+    pub disk: AtomicU64,
+    pub bucket: AtomicU64,
+}
+
 pub struct Blocks {
+    pub reads: BlockReads,
     bucket: Arc<dyn ObjectStore>,
     cache: Cache<Key, Bytes>,
     cache_bytes: AtomicUsize,
@@ -57,6 +66,7 @@ impl Blocks {
         let turns = (0..MAX_FETCHES).map(|_| Default::default()).collect();
         let most_fetching_bytes = (cache_bytes / 16).min(MAX_FETCHING_BYTES);
         Self {
+            reads: BlockReads::default(),
             bucket,
             cache,
             cache_bytes: cache_bytes.into(),
@@ -75,7 +85,9 @@ impl Blocks {
     }
 
     pub fn cached(&self, file: FileName, place: Place) -> Option<Block> {
-        self.cache.get(&(file, place.offset)).map(|entry| Block(entry.value().clone()))
+        let entry = self.cache.get(&(file, place.offset))?;
+        self.reads.memory.fetch_add(1, Ordering::Relaxed);
+        Some(Block(entry.value().clone()))
     }
 
     pub fn remember(&self, file: FileName, place: Place, block: &Block) {
@@ -169,10 +181,14 @@ impl Blocks {
             && let Some(bytes) = disk.get(file, range.clone()).await
         {
             match load(file, places, &bytes) {
-                Ok(blocks) => return Ok(blocks),
+                Ok(blocks) => {
+                    self.reads.disk.fetch_add(1, Ordering::Relaxed);
+                    return Ok(blocks);
+                }
                 Err(error) => tracing::warn!(%error, "a copy in the disk cache is being replaced"),
             }
         }
+        self.reads.bucket.fetch_add(1, Ordering::Relaxed);
         let bytes =
             self.bucket.get_range(&file.path(), range.clone()).await.map_err(
                 |error| match error {

@@ -59,6 +59,11 @@ impl Compaction {
         })
     }
 
+    /// The bytes of the runs that are due to be merged.
+    pub fn debt(tree: &Tree) -> u64 {
+        runs_of_like_size(tree.runs()).unwrap_or_default().iter().map(Run::bytes).sum()
+    }
+
     /// Large runs with no key range in common, as a load in key order leaves, need no rewriting.
     fn concatenation(&self, file_bytes: usize) -> Option<Run> {
         let mut views: Vec<_> = self.inputs.iter().flat_map(|run| run.0.iter()).collect();

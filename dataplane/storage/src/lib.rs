@@ -26,7 +26,9 @@ mod memtable;
 mod scan;
 mod store;
 mod tree;
+mod weigh;
 
+pub use blocks::BlockReads;
 use bytes::Bytes;
 pub use compaction::{Compaction, Retention};
 pub use file::{FileName, Origin};

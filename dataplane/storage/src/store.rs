@@ -11,7 +11,7 @@ use toji_encoding::key::DatabaseId;
 use toji_encoding::{KeyRange, Timestamp};
 use toji_env::{Env, Scratch};
 
-use crate::blocks::Blocks;
+use crate::blocks::{BlockReads, Blocks};
 use crate::disk_cache::DiskCache;
 use crate::file::{self, FileBuilder};
 use crate::{Error, FileName, Memtable, Origin, RangeDelete, Run, Tree, Version, View, filter};
@@ -48,6 +48,10 @@ impl Store {
     pub fn resize(&self, sizes: Sizes) {
         self.blocks.resize(sizes.cache_bytes);
         self.file_bytes.store(sizes.file_bytes, Ordering::Relaxed);
+    }
+
+    pub fn block_reads(&self) -> &BlockReads {
+        &self.blocks.reads
     }
 
     pub(crate) fn file_bytes(&self) -> usize {

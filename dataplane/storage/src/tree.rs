@@ -103,10 +103,19 @@ impl Tree {
         self.0.iter().map(Run::bytes).sum()
     }
 
+    pub(crate) fn views(&self) -> impl Iterator<Item = &View> {
+        self.0.iter().flat_map(|run| run.0.iter())
+    }
+
+    /// The parts of [`Self::bytes`]. A database may be listed many times.
+    pub fn bytes_by_database(&self) -> impl Iterator<Item = (DatabaseId, u64)> {
+        self.views().map(|view| (view.database, view.bytes))
+    }
+
     /// A stored key with about half of the bytes before it.
     pub fn middle(&self) -> Option<Bytes> {
-        let views = self.0.iter().flat_map(|run| run.0.iter());
-        let mut marks: Vec<_> = views
+        let mut marks: Vec<_> = self
+            .views()
             .flat_map(|view| {
                 view.marks
                     .iter()

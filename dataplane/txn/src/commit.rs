@@ -120,6 +120,7 @@ impl Transaction {
     async fn try_commit(&self, commit: &Commit<'_>) -> Result<Result<Committed, Error>, Failure> {
         let (decider, own, others) = self.share_out(&commit.writes, &self.client.map());
         let is_alone = others.is_empty();
+        self.progress.lock().course.participants = 1 + others.len();
         if !is_alone {
             tracing::debug!("asking nodes to prepare");
             let prepares =

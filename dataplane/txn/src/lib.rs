@@ -34,7 +34,7 @@ pub use toji_node::{
     CatalogVersion, Change, Expect, Fragments, Row, Scanned, Slots, Stamp, TxnId, Write,
 };
 pub use toji_storage::{Sorted, Unsorted};
-pub use transaction::{Begin, RequestId, Transaction};
+pub use transaction::{Begin, Course, RequestId, Transaction};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {

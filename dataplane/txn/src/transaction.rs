@@ -43,6 +43,17 @@ pub(crate) struct Progress {
     pub phase: Phase,
     /// The nodes that may hold locks, with the tickets of those that are known to.
     pub nodes: BTreeMap<LogId, Option<Ticket>>,
+    pub tag: u32,
+    pub course: Course,
+}
+
+/// How a transaction went, for statistics.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Course {
+    /// The nodes that took part in its commit.
+    pub participants: usize,
+    /// Whether it had to end before its commit, and was not merely rolled back.
+    pub was_aborted: bool,
 }
 
 /// A read-write transaction. It keeps its locks alive; dropping it releases them.
@@ -78,6 +89,15 @@ impl Transaction {
         self.priority
     }
 
+    /// Names it in the statistics of locks.
+    pub fn set_tag(&self, tag: u32) {
+        self.progress.lock().tag = tag;
+    }
+
+    pub fn course(&self) -> Course {
+        self.progress.lock().course
+    }
+
     /// Locks what a page covers, and reads its latest committed versions.
     pub async fn read(&self, read: &mut Read, lock: Lock) -> Result<Vec<Row>, Error> {
         match patiently!(&self.client, self.read_once(read, lock).await).map_err(Error::from) {
@@ -89,7 +109,9 @@ impl Transaction {
     /// Rolls back, and gives the error to report. That is not `Aborted` if a commit has begun.
     pub fn abort(&self, reason: impl Into<String>) -> Error {
         self.rollback();
-        match self.progress.lock().phase {
+        let mut progress = self.progress.lock();
+        progress.course.was_aborted |= progress.phase == Phase::Aborted;
+        match progress.phase {
             Phase::Aborted => Error::Aborted(reason.into()),
             _ => Error::Refused("The transaction has already been asked to commit".into()),
         }
@@ -145,6 +167,7 @@ impl Transaction {
         Ok(Locker {
             txn: self.id,
             priority: self.priority,
+            tag: progress.tag,
             ticket: *progress.nodes.entry(node).or_default(),
         })
     }

@@ -10,6 +10,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -48,6 +49,14 @@ pub struct SplitStatus {
     pub load: f64,
     pub is_pinned: bool,
     pub hotspot: Option<Hotspot>,
+}
+
+/// What this pod has done to splits while it was the head.
+#[derive(Default)]
+pub struct Placements {
+    pub divided: AtomicUsize,
+    pub merged: AtomicUsize,
+    pub moved: AtomicUsize,
 }
 
 /// What the head has seen of the instance.
@@ -114,8 +123,14 @@ impl Head {
             seen.settled = None;
             tracing::debug!(?step, "placing");
             match step {
-                Step::Divide(node, keys) => self.client.call(node, &Divide(keys)).await?,
-                Step::Merge(node, keys) => self.client.call(node, &Merge(keys)).await?,
+                Step::Divide(node, keys) => {
+                    self.client.call(node, &Divide(keys.clone())).await?;
+                    self.equipment.placed.divided.fetch_add(keys.len(), Ordering::Relaxed);
+                }
+                Step::Merge(node, keys) => {
+                    self.client.call(node, &Merge(keys.clone())).await?;
+                    self.equipment.placed.merged.fetch_add(keys.len(), Ordering::Relaxed);
+                }
                 Step::Move { range, from, to } => {
                     self.move_range(range.clone(), from, to, seen.heat.keys(&range)).await?
                 }

@@ -8,9 +8,8 @@ use super::pipeline::Work;
 use crate::calls::{Commit, Confirm, Finish, KeepAlive, LockedRead, Locker, Prepare};
 use crate::locks::{Claim, Mode};
 use crate::read::WAIT_LIMIT;
-use crate::sampler::WRITE_UNITS;
 use crate::state::Prepared;
-use crate::{Change, Error, Expect, Outcome, Placed, Rows, Ticket, TxnId};
+use crate::{Change, Error, Expect, LockRequest, Outcome, Placed, Rows, Ticket, TxnId};
 
 /// Enough for the reads of the largest commit.
 const LEAST_LOCK_LIMIT: usize = 250_000;
@@ -80,7 +79,7 @@ impl Leader {
             tracing::debug!("a resent request had been committed");
             return Ok(outcome);
         }
-        let writes = self.resolve(&call.writes).await?;
+        let writes = self.resolve(&call.writes, call.locker.txn).await?;
         let Commit { name, catalog, note, .. } = *call;
         let work = Work::Commit { name, catalog, note, writes, ticket: committing.ticket };
         Ok(Outcome { txn: call.locker.txn, timestamp: committing.submit(work).await?, note })
@@ -89,7 +88,7 @@ impl Leader {
     pub(crate) async fn prepare(&self, call: &Prepare) -> Result<(), Error> {
         let claims: Vec<_> = call.writes.iter().map(Placed::claim).collect();
         let committing = self.begin_commit(call.locker, &claims, &call.writes).await?;
-        let writes = self.resolve(&call.writes).await?;
+        let writes = self.resolve(&call.writes, call.locker.txn).await?;
         let claims = self.locks.lock().claims_of(call.locker.txn);
         tracing::debug!("preparing");
         let Prepare { name, decider, locker: Locker { priority, .. }, .. } = *call;
@@ -136,7 +135,7 @@ impl Leader {
         let started = Instant::now();
         let mut now = started;
         loop {
-            let wait = {
+            let (wait, obstacle) = {
                 let mut locks = self.locks.lock();
                 let state = self.state();
                 if state.is_forbidden(&locker.txn) {
@@ -158,20 +157,23 @@ impl Leader {
                     }
                     return Ok(ticket);
                 };
-                wait
+                (wait, locks.obstacle(locker.txn, &claims[0]))
             };
             let waited =
                 tokio::time::timeout_at(started + WAIT_LIMIT, self.tenure.during(wait.over()));
-            Box::pin(waited).await.map_err(|_| Error::Blocked)?.map_err(|_| Error::NoLeader)?;
-            now = Instant::now();
+            let (waited, Claim { span, mode, cells }) = (Box::pin(waited).await, &claims[0]);
+            let since = std::mem::replace(&mut now, Instant::now());
+            let own = LockRequest { mode: *mode, cells: *cells, tag: locker.tag };
+            self.reader.sampler.activity.wait(span, now - since, [own, obstacle.unwrap_or(own)]);
+            waited.map_err(|_| Error::Blocked)?.map_err(|_| Error::NoLeader)?;
         }
     }
 
     /// Checks what each write expects, and turns patches into whole rows, under their locks.
-    async fn resolve(&self, writes: &[Placed]) -> Result<Vec<Placed>, Error> {
+    async fn resolve(&self, writes: &[Placed], txn: TxnId) -> Result<Vec<Placed>, Error> {
         let mut resolved = Vec::with_capacity(writes.len());
         for (position, placed) in writes.iter().enumerate() {
-            self.reader.sampler.record(placed.span.start(), WRITE_UNITS);
+            self.reader.sampler.write(placed, txn.begin);
             let mut placed = placed.clone();
             let write = &mut placed.write;
             let needs_row =

@@ -18,12 +18,12 @@ use toji_env::Instant;
 use tokio::sync::watch;
 
 use crate::calls::Locker;
-use crate::{Error, Ticket, TxnId};
+use crate::{Error, LockRequest, Ticket, TxnId};
 
 /// A transaction's pod speaks for it every second, so after this long that pod is taken for dead.
 const SILENCE_LIMIT: Duration = Duration::from_secs(4);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Mode {
     Read,
     /// Writers exclude each other by row, because each writes the whole row back.
@@ -80,6 +80,7 @@ enum Phase {
 struct Session {
     ticket: Ticket,
     priority: Timestamp,
+    tag: u32,
     phase: Phase,
     keys: Vec<Bytes>,
     /// By mode.
@@ -131,7 +132,7 @@ impl Locks {
     pub fn enter(&mut self, locker: &Locker, now: Instant) -> Result<Ticket, Error> {
         let holder = Holder::Running(locker.txn);
         if locker.ticket.is_none() && !self.sessions.contains_key(&holder) {
-            return Ok(self.open(holder, locker.priority, Phase::Active, now));
+            return Ok(self.open(holder, (locker.priority, locker.tag), Phase::Active, now));
         }
         let session = self.sessions.get_mut(&holder).ok_or(Error::Wounded)?;
         if session.phase != Phase::Active
@@ -173,6 +174,15 @@ impl Locks {
             *claims = &claims[1..];
         }
         Ok(None)
+    }
+
+    /// A lock of another transaction that is in a claim's way, with the cells that they dispute.
+    pub fn obstacle(&self, txn: TxnId, claim: &Claim) -> Option<LockRequest> {
+        MODES.into_iter().rev().find_map(|wanted| {
+            let matters = |mode, cells| mode == wanted && claim.conflicts(mode, cells);
+            let holder = self.holders(&claim.span, matters).into_iter().find(|h| h.txn() != txn)?;
+            Some(LockRequest { mode: wanted, cells: claim.cells, tag: self.sessions[&holder].tag })
+        })
     }
 
     /// Whether there are more than `most` locks, and this transaction is one of those with many.
@@ -241,12 +251,13 @@ impl Locks {
         now: Instant,
     ) {
         let holder = Holder::Prepared(txn);
+        let tag = self.sessions.get(&Holder::Running(txn)).map_or(0, |session| session.tag);
         self.close(holder);
         if let Some((priority, claims, is_inherited)) = logged {
             self.has_doubts |= is_inherited;
             self.open(
                 holder,
-                priority,
+                (priority, tag),
                 if is_inherited { Phase::Doubted } else { Phase::Prepared },
                 now,
             );
@@ -310,15 +321,17 @@ impl Locks {
     fn open(
         &mut self,
         holder: Holder,
-        priority: Timestamp,
+        (priority, tag): (Timestamp, u32),
         phase: Phase,
         heard: Instant,
     ) -> Ticket {
         self.last_serial += 1;
         let ticket = Ticket { tenure: self.tenure, serial: self.last_serial };
         let (keys, ranges) = Default::default();
-        self.sessions
-            .insert(holder, Session { ticket, priority, phase, keys, ranges, heard, change: None });
+        self.sessions.insert(
+            holder,
+            Session { ticket, priority, tag, phase, keys, ranges, heard, change: None },
+        );
         ticket
     }
 

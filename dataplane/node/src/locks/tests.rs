@@ -34,6 +34,7 @@ impl Story {
 
     fn lock(&mut self, age: u64, claim: Claim) -> &'static str {
         let locker = Locker {
+            tag: 0,
             txn: txn(age),
             priority: Timestamp(age),
             ticket: self.tickets.get(&age).copied(),
