@@ -41,10 +41,9 @@ def until(
     return value
 
 
-def answers(url: str, seconds: float = 5) -> bool:
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+def answers(url: str) -> bool:
     try:
-        opener.open(url, timeout=seconds).close()
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=5).close()
     except OSError:
         return False
     return True

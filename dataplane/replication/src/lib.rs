@@ -13,7 +13,6 @@
 
 mod log_store;
 mod machine;
-mod outlook;
 mod replica;
 mod route;
 mod segments;

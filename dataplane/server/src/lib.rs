@@ -13,7 +13,6 @@ mod format;
 mod grpc;
 mod http;
 mod identity;
-mod isolation;
 mod join;
 mod pod;
 mod shedding;

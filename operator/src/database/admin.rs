@@ -1,24 +1,24 @@
-//! One database, through the admin API.
+//! One database, through the admin API, which the internal port serves too.
 
-use prost_types::FieldMask;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
 use toji_proto::google::{
-    longrunning::{GetOperationRequest, operations_client::OperationsClient},
+    longrunning::{GetOperationRequest, Operation, operation, operations_client::OperationsClient},
     spanner::admin::database::v1::{
-        backup_schedule::BackupTypeSpec, backup_schedule_spec::ScheduleSpec,
-        database_admin_client::DatabaseAdminClient, *,
+        CreateDatabaseRequest, DropDatabaseRequest, GetDatabaseRequest, UpdateDatabaseDdlRequest,
+        database_admin_client::DatabaseAdminClient,
     },
 };
-use tonic::transport::Channel;
+use tonic::{Code, Status, transport::Channel};
 
-use super::{Statement, resource::Backups};
+use super::Statement;
 use crate::{
-    backup::DAY_SECONDS,
     conditions::Cause,
-    managed::{PARENT, found, outcome},
+    pod_channel::{self, PeerIdentity},
 };
 
-/// Schedules of other names are left to whoever made them.
-const SCHEDULE_ID: &str = "kubernetes";
+const PARENT: &str = "projects/default/instances/default";
 
 pub struct Admin {
     databases: DatabaseAdminClient<Channel>,
@@ -28,13 +28,14 @@ pub struct Admin {
 }
 
 impl Admin {
-    pub fn new(channel: Channel, id: String) -> Self {
-        Self {
+    pub fn new(pod: &Pod, identity: Option<&PeerIdentity>, id: String) -> Option<Self> {
+        let channel = pod_channel::open(pod, identity, Duration::from_secs(10))?;
+        Some(Self {
             databases: DatabaseAdminClient::new(channel.clone()),
             operations: OperationsClient::new(channel),
             name: format!("{PARENT}/databases/{id}"),
             id,
-        }
+        })
     }
 
     pub async fn exists(&mut self) -> Result<bool, Cause> {
@@ -56,47 +57,6 @@ impl Admin {
         found(self.databases.drop_database(request).await).map(drop)
     }
 
-    pub async fn schedule(&mut self, wanted: Option<&Backups>) -> Result<(), Cause> {
-        let name = format!("{}/backupSchedules/{SCHEDULE_ID}", self.name);
-        let request = GetBackupScheduleRequest { name: name.clone() };
-        let present = found(self.databases.get_backup_schedule(request).await)?;
-        let Some(Backups { schedule: cron, keep_days }) = wanted else {
-            if present.is_some() {
-                self.databases.delete_backup_schedule(DeleteBackupScheduleRequest { name }).await?;
-            }
-            return Ok(());
-        };
-        let seconds = i64::from(*keep_days) * DAY_SECONDS;
-        let spec = ScheduleSpec::CronSpec(CrontabSpec { text: cron.clone(), ..Default::default() });
-        let backup_schedule = Some(BackupSchedule {
-            name,
-            spec: Some(BackupScheduleSpec { schedule_spec: Some(spec) }),
-            retention_duration: Some(prost_types::Duration { seconds, nanos: 0 }),
-            backup_type_spec: Some(BackupTypeSpec::FullBackupSpec(FullBackupSpec {})),
-            ..Default::default()
-        });
-        let terms = |schedule: BackupSchedule| {
-            let ScheduleSpec::CronSpec(cron) = schedule.spec?.schedule_spec?;
-            Some((cron.text, schedule.retention_duration?.seconds))
-        };
-        match present.map(terms) {
-            Some(terms) if terms == Some((cron.clone(), seconds)) => {}
-            Some(_) => {
-                let paths = vec!["spec.cron_spec.text".into(), "retention_duration".into()];
-                let update_mask = Some(FieldMask { paths });
-                let request = UpdateBackupScheduleRequest { backup_schedule, update_mask };
-                self.databases.update_backup_schedule(request).await?;
-            }
-            None => {
-                let (parent, backup_schedule_id) = (self.name.clone(), SCHEDULE_ID.into());
-                let request =
-                    CreateBackupScheduleRequest { parent, backup_schedule_id, backup_schedule };
-                self.databases.create_backup_schedule(request).await?;
-            }
-        }
-        Ok(())
-    }
-
     /// Starts the statement unless it has been started. `Ok` once it is done.
     pub async fn apply(&mut self, statement: &Statement<'_>) -> Result<(), Cause> {
         let operation_id = format!("kubernetes_{}", statement.digest);
@@ -104,7 +64,7 @@ impl Admin {
         if let Some(started) =
             found(self.operations.get_operation(GetOperationRequest { name }).await)?
         {
-            return outcome(started);
+            return outcome(started.into_inner());
         }
         let request = UpdateDatabaseDdlRequest {
             database: self.name.clone(),
@@ -116,3 +76,23 @@ impl Admin {
     }
 }
 
+fn found<T>(answer: Result<T, Status>) -> Result<Option<T>, Cause> {
+    match answer {
+        Err(status) if status.code() == Code::NotFound => Ok(None),
+        answer => Ok(Some(answer?)),
+    }
+}
+
+fn outcome(operation: Operation) -> Result<(), Cause> {
+    match operation.result {
+        Some(operation::Result::Error(status)) => Err(Cause::new("Failed", status.message)),
+        _ if operation.done => Ok(()),
+        _ => Err(Cause::new("Applying", format!("{} is running", operation.name))),
+    }
+}
+
+impl From<Status> for Cause {
+    fn from(status: Status) -> Self {
+        Self::new(format!("{:?}", status.code()), status.message())
+    }
+}

@@ -87,7 +87,7 @@ impl Contents<'_> {
     }
 
     pub fn client(&self, old: &Files) -> Result<Files> {
-        let token = match file(old, "token").trim() {
+        let token = match file(old, "token") {
             "" => new_token()?,
             token => token.to_owned(),
         };

@@ -77,8 +77,7 @@ fn lasting<T>(result: Result<T>) -> kube::Result<Result<T, Cause>> {
 }
 
 fn files(secret: &Secret) -> Files {
-    // Without any byte order mark, as the pods read it, or they would never report the same digest.
-    let text = |bytes: &ByteString| String::from_utf8_lossy(&bytes.0).replace('\u{feff}', "");
+    let text = |bytes: &ByteString| String::from_utf8_lossy(&bytes.0).into_owned();
     secret.data.iter().flatten().map(|(name, bytes)| (name.clone(), text(bytes))).collect()
 }
 
