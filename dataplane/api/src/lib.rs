@@ -114,7 +114,7 @@ impl Api {
     /// The service that takes nearly every call, for a server that wants to reach it directly.
     pub fn spanner_service(&self) -> SpannerService {
         let service = SpannerServer::new(Guarded(self.clone())).accept_compressed(Gzip);
-        Explained::new(self, service.max_decoding_message_size(self.max_request_bytes()))
+        Explained::new(self, service, SpannerServer::max_decoding_message_size)
     }
 
     fn max_request_bytes(&self) -> usize {
@@ -126,9 +126,8 @@ impl Api {
             ($server:ident) => {
                 Explained::new(
                     self,
-                    $server::new(Guarded(self.clone()))
-                        .accept_compressed(Gzip)
-                        .max_decoding_message_size(MAX_ADMIN_BYTES),
+                    $server::new(Guarded(self.clone())).accept_compressed(Gzip),
+                    $server::max_decoding_message_size,
                 )
             };
         }
@@ -140,7 +139,7 @@ impl Api {
 
     /// The REST form of the services, under `/v1/`.
     pub fn http_router(&self) -> axum::Router {
-        rest::router(self.spanner_routes(), self.max_request_bytes())
+        rest::router(self.spanner_routes(), self.clone())
     }
 
     /// The pod's background work, which never ends.

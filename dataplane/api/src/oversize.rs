@@ -14,8 +14,8 @@ use tonic::codegen::Service;
 use tonic::codegen::http::{Request, Response};
 use tonic::server::NamedService;
 
-use crate::Api;
 use crate::status::to_status;
+use crate::{Api, MAX_ADMIN_BYTES};
 
 const REFUSALS: [&str; 2] =
     ["Error, decoded message length too large", "Error decompressing: size limit"];
@@ -25,6 +25,8 @@ const REFUSALS: [&str; 2] =
 pub struct Explained<S> {
     api: Api,
     service: S,
+    /// Sets the most that the service will receive.
+    limited: fn(S, usize) -> S,
 }
 
 pub struct Answer<F> {
@@ -34,8 +36,8 @@ pub struct Answer<F> {
 }
 
 impl<S> Explained<S> {
-    pub(crate) fn new(api: &Api, service: S) -> Self {
-        Self { api: api.clone(), service }
+    pub(crate) fn new(api: &Api, service: S, limited: fn(S, usize) -> S) -> Self {
+        Self { api: api.clone(), service: limited(service, MAX_ADMIN_BYTES), limited }
     }
 }
 
@@ -43,8 +45,8 @@ impl<S: NamedService> NamedService for Explained<S> {
     const NAME: &str = S::NAME;
 }
 
-impl<B, S: Service<Request<B>, Response = Response<Body>, Future: Unpin>> Service<Request<B>>
-    for Explained<S>
+impl<B, S: Clone + Service<Request<B>, Response = Response<Body>, Future: Unpin>>
+    Service<Request<B>> for Explained<S>
 {
     type Response = Response<Body>;
     type Error = S::Error;
@@ -56,8 +58,12 @@ impl<B, S: Service<Request<B>, Response = Response<Body>, Future: Unpin>> Servic
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let path = request.uri().path();
-        let is_commit = path.ends_with("/Commit") || path.ends_with("/BatchWrite");
-        Answer { api: is_commit.then(|| self.api.clone()), answer: self.service.call(request) }
+        if !path.ends_with("/Commit") && !path.ends_with("/BatchWrite") {
+            return Answer { api: None, answer: self.service.call(request) };
+        }
+        // The pod's memory can change while a connection lasts.
+        let mut service = (self.limited)(self.service.clone(), self.api.max_request_bytes());
+        Answer { api: Some(self.api.clone()), answer: service.call(request) }
     }
 }
 

@@ -44,7 +44,7 @@ pub struct Blocks {
     bucket: Arc<dyn ObjectStore>,
     cache: Cache<Key, Bytes>,
     cache_bytes: AtomicUsize,
-    disk: Option<Arc<DiskCache>>,
+    pub disk: Option<Arc<DiskCache>>,
     recent_misses: Mutex<VecDeque<Key>>,
     /// Readers that miss the same key take turns, so only the first asks the bucket.
     turns: Vec<tokio::sync::Mutex<()>>,

@@ -31,6 +31,8 @@ pub struct DiskCache {
 #[derive(Default)]
 struct Ring {
     end: u64,
+    /// How much of the newest is remembered, since the index takes memory. At most the capacity.
+    window: u64,
     /// By file and offset, each extent's positions.
     extents: BTreeMap<(FileName, u64), Range<u64>>,
     oldest_first: VecDeque<((FileName, u64), u64)>,
@@ -41,10 +43,16 @@ impl DiskCache {
         Self {
             file,
             capacity,
-            ring: Mutex::default(),
+            ring: Mutex::new(Ring { window: capacity, ..Ring::default() }),
             one_write: Default::default(),
             waiting_bytes: Arc::new(Semaphore::new(most_waiting_bytes)),
         }
+    }
+
+    pub fn limit(&self, bytes: u64) {
+        let mut ring = self.ring.lock();
+        ring.window = bytes.min(self.capacity);
+        ring.forget_the_oldest();
     }
 
     pub async fn get(&self, file: FileName, range: Range<u64>) -> Option<Bytes> {
@@ -92,14 +100,18 @@ impl Ring {
         let wraps = self.end % capacity + length > capacity;
         let start = if wraps { self.end.next_multiple_of(capacity) } else { self.end };
         self.end = start + length;
+        self.forget_the_oldest();
+        start
+    }
+
+    fn forget_the_oldest(&mut self) {
         while let Some((key, position)) =
-            self.oldest_first.pop_front_if(|(_, position)| *position + capacity < self.end)
+            self.oldest_first.pop_front_if(|(_, position)| *position + self.window < self.end)
         {
             if self.extents.get(&key).is_some_and(|extent| extent.start == position) {
                 self.extents.remove(&key);
             }
         }
-        start
     }
 
     fn add(&mut self, (file, offset): (FileName, u64), extent: Range<u64>) {

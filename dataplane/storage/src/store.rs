@@ -45,6 +45,11 @@ impl Store {
         Self { env, blocks, bucket, file_bytes: Arc::new(file_bytes.into()) }
     }
 
+    /// Has the disk cache use no more than this of its file, until it is told otherwise.
+    pub fn limit_disk_cache(&self, bytes: u64) {
+        self.blocks.disk.iter().for_each(|disk| disk.limit(bytes));
+    }
+
     pub fn resize(&self, sizes: Sizes) {
         self.blocks.resize(sizes.cache_bytes);
         self.file_bytes.store(sizes.file_bytes, Ordering::Relaxed);

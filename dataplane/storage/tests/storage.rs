@@ -297,6 +297,27 @@ async fn the_disk_cache_spares_the_bucket_and_its_damage_is_repaired() {
 }
 
 #[tokio::test]
+async fn the_disk_cache_keeps_more_once_its_limit_is_raised() {
+    let mut split = Split::new(Arc::new(InMemory::new()));
+    for (first, limit) in [(0, 20 << 10), (3, 400 << 10)] {
+        split.store.limit_disk_cache(limit);
+        for id in first..first + 3 {
+            let before = split.disk.0.lock().len();
+            split.write(2, id..id + 1, 1, true).await;
+            while split.disk.0.lock().len() == before {
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+    split.store.delete(split.tree.files().collect()).await.unwrap();
+    let mut kept = Vec::new();
+    for id in 0..6 {
+        kept.push(split.get(&row_key(2, id), Timestamp(1)).await.is_ok());
+    }
+    assert_eq!(kept, [false, false, true, true, true, true]);
+}
+
+#[tokio::test]
 async fn damage_is_named_and_never_served() {
     let bucket = Arc::new(InMemory::new());
     let mut split = Split::new(bucket.clone());

@@ -31,7 +31,7 @@ pub(crate) enum Role {
 /// Among a credential's databases: all of them, and the instance itself.
 const EVERYTHING: &str = "*";
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Credential {
     pub(crate) name: String,
@@ -94,6 +94,17 @@ impl Credentials {
         Ok(all)
     }
 
+    /// Whether its holder may still do all that it allowed.
+    fn uphold(&self, old: &Credential) -> bool {
+        let is_kept = |index: &BTreeMap<_, Arc<Credential>>, key: &String| {
+            index.get(&key.to_ascii_lowercase()).is_some_and(|new| {
+                new.role >= old.role && old.databases.iter().all(|database| new.covers(database))
+            })
+        };
+        old.certificate_name.iter().all(|name| is_kept(&self.by_certificate, name))
+            && old.token_sha256.iter().all(|hash| is_kept(&self.by_token, hash))
+    }
+
     /// A token speaks for a call before the connection's certificate does.
     fn find(&self, names: &[String], header: Option<&[u8]>) -> Result<Arc<Credential>, &str> {
         let found = match header {
@@ -120,6 +131,8 @@ pub struct Gate {
     /// Those in the client's certificate. `None` on a connection without TLS.
     names: Option<Vec<String>>,
     memory: Mutex<Memory>,
+    /// Every credential that has called on the connection.
+    callers: Mutex<Vec<Arc<Credential>>>,
 }
 
 struct Memory {
@@ -130,7 +143,27 @@ struct Memory {
 impl Gate {
     pub fn new(credentials: watch::Receiver<Credentials>, names: Option<&[String]>) -> Self {
         let memory = Mutex::new(Memory { credentials, last: None });
-        Self { names: names.map(<[String]>::to_vec), memory }
+        Self { names: names.map(<[String]>::to_vec), memory, callers: Mutex::default() }
+    }
+
+    /// Returns once any credential that has called here has lost any of its rights.
+    pub async fn until_any_is_revoked(&self) {
+        self.until(|all| self.callers.lock().iter().any(|caller| !all.uphold(caller))).await;
+    }
+
+    /// The same for the credential behind one call, given that a port attached its gate too.
+    pub(crate) async fn until_revoked(call: &Extensions) {
+        match call.get::<Arc<Self>>().zip(Credential::of(call)) {
+            Some((gate, caller)) => gate.until(|all| !all.uphold(caller)).await,
+            None => std::future::pending().await,
+        }
+    }
+
+    async fn until(&self, condition: impl Fn(&Credentials) -> bool) {
+        let mut credentials = self.memory.lock().credentials.clone();
+        if credentials.wait_for(condition).await.is_err() {
+            std::future::pending().await
+        }
     }
 
     pub fn admit<B>(&self, request: &mut Request<B>) -> Result<(), Status> {
@@ -153,7 +186,12 @@ impl Gate {
             _ => {
                 let credentials = credentials.borrow_and_update();
                 let found = credentials.find(names, header.map(HeaderValue::as_bytes));
-                last.insert((header.cloned(), found.map_err(Status::unauthenticated)?)).1.clone()
+                let (found, mut callers) =
+                    (found.map_err(Status::unauthenticated)?, self.callers.lock());
+                if !callers.contains(&found) {
+                    callers.push(found.clone());
+                }
+                last.insert((header.cloned(), found)).1.clone()
             }
         };
         request.extensions_mut().insert(credential);

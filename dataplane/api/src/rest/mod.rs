@@ -19,24 +19,21 @@ use toji_proto::google::rpc;
 use tonic::Status;
 use tonic::service::Routes;
 
-use crate::MAX_MESSAGE_BYTES;
-use crate::access::Credential;
+use crate::access::{Credential, Gate};
 use crate::json::to_json;
 use crate::status::to_status;
+use crate::{Api, MAX_MESSAGE_BYTES};
 
 /// Passed on to the services.
 const HEADERS: [&str; 1] = ["x-goog-spanner-request-id"];
 
-pub fn router(services: Routes, max_bytes: usize) -> axum::Router {
-    let handler = axum::routing::any(handle).with_state((services, max_bytes));
+pub fn router(services: Routes, api: Api) -> axum::Router {
+    let handler = axum::routing::any(handle).with_state((services, api));
     axum::Router::new().route("/v1/{*path}", handler)
 }
 
-async fn handle(
-    State((services, max_bytes)): State<(Routes, usize)>,
-    request: Request,
-) -> Response {
-    call(services, request, max_bytes)
+async fn handle(State((services, api)): State<(Routes, Api)>, request: Request) -> Response {
+    call(services, request, api.max_request_bytes())
         .await
         .map_or_else(refusal, |body| respond(StatusCode::OK, body))
 }
@@ -83,6 +80,17 @@ async fn call(services: Routes, request: Request, max_bytes: usize) -> Result<Bo
             .ok_or_else(|| Status::internal("The method gave no answer"))?;
         return Ok(print(answer)?.to_string().into());
     }
+    let revoked = Box::pin(async move { Gate::until_revoked(&head.extensions).await });
+    let answers = stream::unfold(Some((answers, revoked)), async |state| {
+        let (mut answers, mut revoked) = state?;
+        let answer = tokio::select! {
+            biased;
+            () = &mut revoked => Err(Status::unauthenticated("The credential has been revoked")),
+            answer = answers.next() => answer?,
+        };
+        let rest = answer.is_ok().then_some((answers, revoked));
+        Some((answer, rest))
+    });
     // A stream is one JSON array. An error that comes too late for the status line is its last element.
     let elements = answers.enumerate().map(move |(index, answer)| {
         let json = answer.and_then(&print).unwrap_or_else(|status| error_json(&status));

@@ -92,6 +92,14 @@ async fn a_pod_that_is_too_small_says_so() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_pod_that_has_grown_takes_larger_commits_on_its_old_routes() {
+    let world = World::with_memory(SCHEMA, 64 << 20).await;
+    let commit = insert("T(Id,Text)", &rows(0..21, |id| format!("{id},{}", "x".repeat(MIB))));
+    world.databases.set_memory(200 << 20);
+    world.write([commit]).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
 async fn requests_and_results() {
     let world = World::new(SCHEMA).await;
     both_sides(REQUEST_BYTES, 200, async |bytes| {
