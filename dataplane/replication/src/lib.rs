@@ -13,6 +13,7 @@
 
 mod log_store;
 mod machine;
+mod outlook;
 mod replica;
 mod route;
 mod segments;

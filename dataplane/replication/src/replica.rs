@@ -1,7 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -43,6 +43,7 @@ pub struct Replica {
     /// Changes when this pod is to resign.
     successor: watch::Sender<u64>,
     can_cut: Arc<Notify>,
+    heard_leader: Arc<AtomicBool>,
     leader_changes: AtomicU64,
 }
 
@@ -93,11 +94,17 @@ impl Replica {
                 .await
                 .map_err(io::Error::other)?;
 
-            let (handler, id) = (raft.clone(), own.id);
+            let heard_leader = Arc::<AtomicBool>::default();
+            let (handler, id, heard) = (raft.clone(), own.id, heard_leader.clone());
             peers.handle(Service::Replication, move |envelope: Envelope| {
                 let raft = handler.clone();
+                let is_for_another = envelope.log.is_some_and(|wanted| wanted != log)
+                    || envelope.member.is_some_and(|member| member != id);
+                if !is_for_another && matches!(envelope.message, Message::Append(_)) {
+                    heard.store(true, Ordering::Relaxed);
+                }
                 async move {
-                    if envelope.log != log || envelope.member.is_some_and(|member| member != id) {
+                    if is_for_another {
                         return Err("that member is no longer at this address".into());
                     }
                     transport::answer(&raft, envelope.message).await
@@ -116,6 +123,7 @@ impl Replica {
                 tenure,
                 successor,
                 can_cut,
+                heard_leader,
                 leader_changes: AtomicU64::new(0),
             }))
         })
@@ -193,6 +201,21 @@ impl Replica {
             term: metrics.current_term,
             first_index: metrics.purged.map_or(0, |id| id.index + 1),
         }
+    }
+
+    /// Whether this pod has heard from a leader since it was last asked, or leads a quorum.
+    pub fn take_contact(&self) -> bool {
+        self.heard_leader.swap(false, Ordering::Relaxed)
+            || self
+                .tenure
+                .borrow()
+                .as_ref()
+                .is_some_and(|tenure| tenure.was_heard_within(ELECTION_TIMEOUT_MAX))
+    }
+
+    /// Whether so many of the log's disks are new that it can never have a quorum again.
+    pub fn has_lost_its_voters(&self) -> BoxFuture<'_, bool> {
+        Box::pin(crate::outlook::are_most_strangers(&self.peers, &self.addresses))
     }
 
     /// If this pod leads, passes that on to the pod at `address`, or else to the best follower,
@@ -298,7 +321,7 @@ impl Replica {
                     self.addresses.iter().filter(|address| ***address != self.own.address)
                 {
                     let envelope = Envelope {
-                        log: self.log,
+                        log: Some(self.log),
                         member: None,
                         message: Message::Join(self.own.clone()),
                     };

@@ -21,13 +21,15 @@ use serde::{Deserialize, Serialize};
 use toji_encoding::record;
 use toji_env::peers::{Lane, Peers, Service};
 
+use crate::outlook::Outlook;
 use crate::{LogId, Member, Raft, Types};
 
 const APPENDS_IN_FLIGHT: usize = 16;
 
 #[derive(Serialize, Deserialize)]
 pub struct Envelope {
-    pub log: LogId,
+    /// `None` is for whichever log the pod has.
+    pub log: Option<LogId>,
     /// A pod with a new disk must not answer for the member that it was.
     pub member: Option<u64>,
     pub message: Message,
@@ -42,6 +44,7 @@ pub enum Message {
     Transfer(TransferLeaderRequest<Types>),
     /// Asks the leader to make this member the voter at its address.
     Join(Member),
+    Outlook,
 }
 
 /// An [`AppendError`] in a form that can be sent.
@@ -91,6 +94,7 @@ pub async fn answer(raft: &Raft, message: Message) -> Answer {
             raft.install_full_snapshot(vote, SnapshotOf::<Types, _> { meta, snapshot }).await,
         ),
         Message::Join(member) => encode(Box::pin(crate::replica::admit(raft, member)).await),
+        Message::Outlook => Ok(record::encode(&Outlook::of(raft)).into()),
     }
 }
 
@@ -133,7 +137,7 @@ impl Link {
         lane: Lane,
         message: Message,
     ) -> impl Future<Output = Result<A, RPCError<Types>>> + Send + use<A> {
-        let envelope = Envelope { log: self.log, member: Some(self.member.id), message };
+        let envelope = Envelope { log: Some(self.log), member: Some(self.member.id), message };
         self.peers
             .call::<_, Answer>(&self.member.address, lane, Service::Replication, &envelope)
             .map(|answer| {

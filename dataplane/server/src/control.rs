@@ -104,6 +104,7 @@ impl Shared {
             ..PodStatus::default()
         };
         if let Err(not_ready) = self.readiness.get() {
+            status.checkpoint_micros = not_ready.checkpoint.map_or(0, |timestamp| timestamp.0);
             (status.ready, status.reason, status.message) =
                 (false, format!("{:?}", not_ready.reason), not_ready.message);
         }
@@ -111,7 +112,7 @@ impl Shared {
         let (standing, holdings) = (engine.node.replica().standing(), engine.node.holdings());
         let map = engine.client.map();
         PodStatus {
-            checkpoint_micros: map.checkpoint.map_or(0, |timestamp| timestamp.0),
+            checkpoint_micros: status.checkpoint_micros.max(map.checkpoint.unwrap_or_default().0),
             stopped: map.life == Life::Stopped,
             leader: engine.node.leader().is_some(),
             term: standing.term,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use toji_api::Api;
-use toji_cluster::{Claims, Cluster, Contact};
+use toji_cluster::{Claim, Claims, Cluster, Contact};
 use toji_database::Databases;
 use toji_env::peers::Peers;
 use toji_env::{Disk, Env};
@@ -16,12 +16,14 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::Config;
+use crate::isolation::{CUT_OFF, Isolation};
 use crate::join::Place;
 use crate::status::{NotReady, Readiness, Reason};
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 const CHECK_AGAIN_AFTER: Duration = Duration::from_millis(20);
 const CHECK_LIMIT: Duration = Duration::from_secs(3);
+const NEW_DISK: &str = "this pod has a new disk, and has no vote yet";
 
 pub struct Engine {
     pub node: Arc<Node>,
@@ -29,6 +31,9 @@ pub struct Engine {
     pub api: Api,
     cluster: Arc<Cluster>,
     pub client: Client,
+    pub store: Store,
+    pub isolation: Isolation,
+    claim: (Claims, Claim),
 }
 
 impl Engine {
@@ -39,7 +44,7 @@ impl Engine {
         (peers, contact): (&Peers, Contact),
         Place { member, founding, claim }: Place,
     ) -> io::Result<Self> {
-        let disk_cache = match config.usable_disk_cache_bytes() {
+        let disk_cache = match config.disk_cache_bytes {
             0 => None,
             bytes => Some((disk.scratch().await?, bytes)),
         };
@@ -58,7 +63,7 @@ impl Engine {
             peers,
             node.clone(),
             contact.clone(),
-            (store, claims, claim),
+            (store.clone(), claims.clone(), claim.clone()),
             config.cluster,
         );
         let client = Client::new(
@@ -73,7 +78,8 @@ impl Engine {
         let sized = client.clone();
         let processing_units = Arc::new(move || sized.map().processing_units);
         let api = Api::new(env.clone(), databases.clone(), toji_api::Config { processing_units });
-        Ok(Self { node, databases, api, cluster, client })
+        let (isolation, claim) = (Isolation::default(), (claims, claim));
+        Ok(Self { node, databases, api, cluster, client, store, isolation, claim })
     }
 
     /// Runs every layer's own work. It returns only when the log has failed.
@@ -94,14 +100,18 @@ impl Engine {
             ready.wait().await;
             api.run().await;
         });
+        let engine = self.clone();
+        endless.spawn(async move { engine.isolation.follow(engine.node.replica()).await });
         let watch = async {
             loop {
-                let late = |_| {
-                    Err(Reason::NoLeader
-                        .because("this pod cannot reach its node's leader, or node 1's"))
-                };
-                readiness.set(timeout(CHECK_LIMIT, self.check()).await.unwrap_or_else(late));
-                sleep(if readiness.get().is_ok() { CHECK_EVERY } else { CHECK_AGAIN_AFTER }).await;
+                tokio::select! {
+                    () = self.isolation.begins() => readiness.set(Err(self.no_leader(CUT_OFF))),
+                    () = self.keep_checking(readiness) => {}
+                }
+                tokio::select! {
+                    () = self.isolation.ends() => {}
+                    () = self.keep_explaining(readiness) => {}
+                }
             }
         };
         tokio::select! {
@@ -110,9 +120,41 @@ impl Engine {
         }
     }
 
+    async fn keep_checking(&self, readiness: &Readiness) {
+        let late = |_| Err(self.no_leader("this pod cannot reach its node's leader, or node 1's"));
+        loop {
+            readiness.set(timeout(CHECK_LIMIT, self.check()).await.unwrap_or_else(late));
+            sleep(if readiness.get().is_ok() { CHECK_EVERY } else { CHECK_AGAIN_AFTER }).await;
+        }
+    }
+
+    /// Whoever comes to repair a node needs to know whether waiting will do, and what the bucket holds.
+    async fn keep_explaining(&self, readiness: &Readiness) {
+        const LOST: &str = "most of this node's disks are new, so it may lack acknowledged commits";
+        let (claims, claim) = &self.claim;
+        loop {
+            let is_lost = self.node.replica().has_lost_its_voters().await;
+            readiness.set(Err(match (is_lost, claims.newest_checkpoint(claim).await) {
+                (true, Ok(checkpoint)) => Reason::VolumesLost.with_way_back(LOST, checkpoint),
+                (true, Err(error)) => Reason::VolumesLost.because(format!("{LOST}, and {error}")),
+                (false, found) => {
+                    NotReady { checkpoint: found.ok().flatten(), ..self.no_leader(CUT_OFF) }
+                }
+            }));
+            sleep(CHECK_EVERY).await;
+        }
+    }
+
+    fn no_leader(&self, cause: impl std::fmt::Display) -> NotReady {
+        match self.node.replica().standing().is_voter {
+            true => Reason::NoLeader.because(cause),
+            false => Reason::CatchingUp.because(NEW_DISK),
+        }
+    }
+
     /// A pod is ready when it is a caught-up voter, and can reach the head.
     async fn check(&self) -> Result<(), NotReady> {
-        let no_leader = |error| Reason::NoLeader.because(error);
+        let no_leader = |error| self.no_leader(error);
         let map = self.client.refresh().await.map_err(no_leader)?;
         match map.life {
             Life::Serving => Ok(()),
@@ -123,7 +165,7 @@ impl Engine {
                     .because("the instance has stopped, and the bucket holds all of it"))
             }
             Life::Superseded => {
-                Err(Reason::PrefixClaimed.because("another instance has taken the store over"))
+                Err(Reason::Superseded.because("another instance has taken the store over"))
             }
         }?;
         if !map.nodes.contains_key(&self.node.config().log) {
@@ -131,7 +173,7 @@ impl Engine {
                 .because("this pod's node has been drained, and has left the instance"));
         }
         if !self.node.replica().standing().is_voter {
-            return Err(Reason::CatchingUp.because("this pod has a new disk, and has no vote yet"));
+            return Err(Reason::CatchingUp.because(NEW_DISK));
         }
         self.node.catch_up().await.map_err(no_leader)
     }

@@ -12,11 +12,13 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use toji_api::{Api, Credentials, Gate};
 use toji_env::{Connection, Listener};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
 use tonic::service::Routes;
 use tower::Service;
 
+use crate::isolation::Isolation;
 use crate::shedding::Shedder;
 use crate::turnstile::Turnstile;
 
@@ -25,6 +27,10 @@ const SPANNER_PATH: &str = "/google.spanner.v1.Spanner/";
 const HEALTH_PATH: &str = "/grpc.health.v1.Health/Check";
 const WINDOW_BYTES: u32 = 4 << 20;
 const MAX_CALLS_PER_CONNECTION: u32 = 4096;
+/// Clients come straight back from a refusal, so a pod that is cut off lets them wait for it.
+const REFUSAL_DELAY: Duration = Duration::from_secs(1);
+/// The calls on such a pod are ended after this, for their clients to send them to another.
+const CUT_OFF_GRACE: Duration = Duration::from_millis(300);
 
 #[derive(Clone, Default)]
 pub struct Port {
@@ -34,6 +40,7 @@ pub struct Port {
     pub shedder: Option<Arc<Shedder>>,
     /// Who may call, unless anyone who can connect may.
     pub credentials: Option<watch::Receiver<Credentials>>,
+    pub isolation: Isolation,
 }
 
 impl Port {
@@ -63,6 +70,8 @@ impl Port {
         turnstile: Turnstile,
         mut stopping: watch::Receiver<()>,
     ) {
+        let refuses = timeout(REFUSAL_DELAY, self.isolation.ends()).await.is_err();
+        let has_refused = Notify::new();
         let tally = self.shedder.as_ref().map(|shedder| shedder.add_connection());
         let shed = async {
             match self.shedder.as_ref().zip(tally.as_ref()) {
@@ -71,10 +80,17 @@ impl Port {
             }
         };
         let gate = self.credentials.map(|all| Gate::new(all, connection.client_names()));
-        // Made for each connection, since its limit on messages follows the pod's memory.
         let spanner = self.api.as_ref().map(Api::spanner_service);
         let dispatch = |mut request: hyper::Request<Incoming>| {
-            if let Some(Err(refusal)) = gate.as_ref().map(|gate| gate.admit(&mut request))
+            let admitted = match &gate {
+                _ if refuses => {
+                    has_refused.notify_one();
+                    Err(Isolation::refusal())
+                }
+                Some(gate) => gate.admit(&mut request),
+                None => Ok(()),
+            };
+            if let Err(refusal) = admitted
                 && request.uri().path() != HEALTH_PATH
             {
                 return futures::future::ok(refusal.into_http()).boxed().right_future();
@@ -97,13 +113,43 @@ impl Port {
             .auto_date_header(false)
             .serve_connection(TokioIo::new(connection), service_fn(dispatch));
         let mut served = std::pin::pin!(served);
+        let cut_off = async {
+            if refuses {
+                tokio::select! {
+                    () = has_refused.notified() => {}
+                    () = self.isolation.ends() => {}
+                }
+            } else {
+                self.isolation.begins().await;
+            }
+        };
+        let to_the_end = async {
+            tokio::select! {
+                biased;
+                _ = &mut served => return,
+                _ = stopping.changed() => {}
+                () = shed => {}
+                () = cut_off => {}
+            }
+            served.as_mut().graceful_shutdown();
+            let stranded = async {
+                self.isolation.begins().await;
+                sleep(CUT_OFF_GRACE).await;
+            };
+            tokio::select! {
+                _ = served => {}
+                () = stranded => {}
+            }
+        };
+        // Closing the connection is what ends a revoked credential's streams.
+        let revoked = async {
+            gate.as_ref()?.until_any_is_revoked().await;
+            Some(())
+        };
         tokio::select! {
             biased;
-            _ = &mut served => return,
-            _ = stopping.changed() => {}
-            () = shed => {}
+            () = to_the_end => {}
+            Some(()) = revoked => {}
         }
-        served.as_mut().graceful_shutdown();
-        served.await.ok();
     }
 }

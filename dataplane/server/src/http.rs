@@ -11,7 +11,7 @@ use axum::Router;
 use axum::extract::connect_info::Connected;
 use axum::extract::{ConnectInfo, Request, State};
 use axum::http::StatusCode;
-use axum::http::header::HOST;
+use axum::http::header::{CONNECTION, HOST};
 use axum::middleware::map_request_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
@@ -23,6 +23,7 @@ use tokio::sync::watch;
 use tonic::Status;
 use tower::ServiceExt;
 
+use crate::isolation::Isolation;
 use crate::pod::Shared;
 
 pub async fn serve(listener: Listener, pod: Arc<Shared>) -> io::Result<()> {
@@ -102,12 +103,21 @@ async fn rest(
     ConnectInfo(Visitor(gate)): ConnectInfo<Visitor>,
     mut request: Request,
 ) -> Response {
-    if let Some(Err(refusal)) = gate.map(|gate| gate.admit(&mut request)) {
-        return toji_api::refusal(refusal);
+    if let Some(gate) = gate {
+        if let Err(refusal) = gate.admit(&mut request) {
+            return toji_api::refusal(refusal);
+        }
+        request.extensions_mut().insert(gate);
     }
-    match pod.routes.get() {
-        Some(routes) => routes.rest.clone().oneshot(request).await.into_response(),
-        None => ready(State(pod)).await,
+    let Some((routes, engine)) = pod.routes.get().zip(pod.engine()) else {
+        return ready(State(pod)).await;
+    };
+    tokio::select! {
+        biased;
+        () = engine.isolation.begins() => {
+            ([(CONNECTION, "close")], toji_api::refusal(Isolation::refusal())).into_response()
+        }
+        response = routes.rest.clone().oneshot(request) => response.into_response(),
     }
 }
 

@@ -202,14 +202,7 @@ fn founders(greetings: Vec<Result<Identity, String>>) -> Result<Vec<Member>, Not
 
 fn unreleased(checkpoint: Option<Timestamp>) -> NotReady {
     let cause = "the store belongs to another instance, or to disks that this one no longer has";
-    let time = checkpoint.and_then(|at| jiff::Timestamp::from_microsecond(at.0 as i64).ok());
-    Reason::PrefixClaimed.because(match time {
-        None => format!("{cause}, and it holds no checkpoint"),
-        Some(time) => format!(
-            "{cause}. It holds the data as of {time}. If that instance and its disks are gone for \
-             good, start with --recover-to={time}: any later commit is then lost"
-        ),
-    })
+    Reason::PrefixClaimed.with_way_back(cause, checkpoint)
 }
 
 impl From<ClaimError> for NotReady {

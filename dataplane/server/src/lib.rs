@@ -13,6 +13,7 @@ mod format;
 mod grpc;
 mod http;
 mod identity;
+mod isolation;
 mod join;
 mod pod;
 mod shedding;

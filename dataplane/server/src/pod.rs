@@ -70,12 +70,13 @@ impl Shared {
         self.engine.get()
     }
 
-    /// Gives the block cache, the memtables and the queries their shares of another amount of memory.
+    /// Gives the caches, the memtables and the queries their shares of another amount of memory.
     pub fn set_memory(&self, memory_bytes: usize) -> Result<(), Error> {
         let config = Config { memory_bytes, ..self.config.clone() };
         config.check()?;
         let resize = |engine: &Arc<Engine>| {
             engine.node.resize(config.store_sizes(), config.memtable_bytes());
+            engine.store.limit_disk_cache(config.usable_disk_cache_bytes());
             engine.databases.set_memory(config.query_bytes());
         };
         self.engine().into_iter().for_each(resize);
@@ -182,6 +183,7 @@ impl Pod {
             api: Some(engine.api.clone()),
             shedder: shedder.clone(),
             credentials: self.shared.config.credentials.clone(),
+            isolation: engine.isolation.clone(),
         };
         let (readiness, mut api) = (self.shared.readiness.clone(), JoinSet::new());
         api.spawn(async move {

@@ -1,5 +1,6 @@
 use std::fmt;
 
+use toji_encoding::Timestamp;
 use tokio::sync::watch;
 
 /// Why a pod is not ready. The operator shows these names in its conditions.
@@ -8,6 +9,8 @@ pub enum Reason {
     Starting,
     StoreUnavailable,
     PrefixClaimed,
+    Superseded,
+    VolumesLost,
     WaitingForPeers,
     CatchingUp,
     NoLeader,
@@ -21,11 +24,26 @@ pub enum Reason {
 pub struct NotReady {
     pub reason: Reason,
     pub message: String,
+    /// The newest in the bucket, where the pod has had to look there for it.
+    pub checkpoint: Option<Timestamp>,
 }
 
 impl Reason {
     pub fn because(self, message: impl fmt::Display) -> NotReady {
-        NotReady { reason: self, message: message.to_string() }
+        NotReady { reason: self, message: message.to_string(), checkpoint: None }
+    }
+
+    /// For a pod whose only way forward may be to fall back on the bucket's newest checkpoint.
+    pub fn with_way_back(self, cause: &str, checkpoint: Option<Timestamp>) -> NotReady {
+        let time = checkpoint.and_then(|at| jiff::Timestamp::from_microsecond(at.0 as i64).ok());
+        let message = match time {
+            None => format!("{cause}. The store holds no checkpoint"),
+            Some(time) => format!(
+                "{cause}. The store holds the data as of {time}. If those disks are gone for good, \
+                 start every pod with --recover-to={time}: any later commit is then lost"
+            ),
+        };
+        NotReady { reason: self, message, checkpoint }
     }
 }
 
@@ -52,7 +70,7 @@ impl Readiness {
             match &new {
                 _ if reason(old) == reason(&new) => {}
                 Ok(()) => tracing::info!("ready"),
-                Err(NotReady { reason, message }) => {
+                Err(NotReady { reason, message, .. }) => {
                     tracing::info!(?reason, "not ready: {message}")
                 }
             }

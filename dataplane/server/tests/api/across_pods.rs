@@ -206,6 +206,38 @@ fn a_pod_without_a_quorum_is_not_healthy() {
         assert_eq!(changes.message().await.unwrap().unwrap().status(), ServingStatus::Serving);
         pods.crash("n1b").await;
         pods.crash("n1c").await;
-        assert_eq!(changes.message().await.unwrap().unwrap().status(), ServingStatus::NotServing);
+        // The pod closes the connection too, and may do that first.
+        if let Ok(change) = changes.message().await {
+            assert_eq!(change.unwrap().status(), ServingStatus::NotServing);
+        }
+        let mut health = HealthClient::new(pods.at("n1a").routes);
+        let answer = health.check(HealthCheckRequest::default()).await.unwrap();
+        assert_eq!(answer.get_ref().status(), ServingStatus::NotServing);
+    });
+}
+
+#[test]
+fn every_node_writes_again_soon_after_either_leader_falls_silent() {
+    for node in [1, 2] {
+        on_two_nodes(async move |pods| {
+            let silent = pods.leader(node).await;
+            let world = pods.at(NODES[2 - node][0]);
+            let write = async || world.write([upsert("T(Id,V)", "1,5;11,5")]).await.unwrap();
+            write().await;
+            pods.cut_off(silent).await;
+            timeout(Duration::from_millis(1500), write()).await.unwrap();
+        });
+    }
+}
+
+#[test]
+fn a_pod_that_is_cut_off_ends_its_calls_and_refuses_more() {
+    on_two_nodes(async |pods| {
+        let world = pods.at("n2c");
+        world.query(VALUES).await;
+        pods.cut_off("n2c").await;
+        let under_way = timeout(Duration::from_secs(3), world.query_in(None, VALUES));
+        assert_eq!(under_way.await.unwrap().unwrap_err().code(), Code::Unavailable);
+        refused(world.query_in(None, VALUES).await, Code::Unavailable, "Try another pod");
     });
 }

@@ -166,6 +166,12 @@ impl Pods {
         self.inflict(move |sim| sim.crash(pod)).await;
     }
 
+    /// Nothing passes between this pod and the others, and no connection is seen to break.
+    pub async fn cut_off(&self, pod: &'static str) {
+        let others = NODES.as_flattened().iter().filter(move |&&other| other != pod);
+        self.inflict(move |sim| others.for_each(|&other| sim.hold(pod, other))).await;
+    }
+
     /// Crashes every pod at once, and waits until they all serve again.
     pub async fn restart(&self) {
         self.ready.set(0);
