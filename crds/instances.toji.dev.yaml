@@ -178,7 +178,8 @@ spec:
               recoverTo:
                 description: |-
                   When the volumes are lost: consent to fall back on the bucket's newest checkpoint, which must
-                  be at this time, and to lose every later commit. The Ready condition gives the time.
+                  be at this time, and to lose every later commit. The Ready condition gives the time. Any other
+                  time, or any time while nothing is lost, has no effect.
                 format: date-time
                 nullable: true
                 type: string
@@ -477,6 +478,10 @@ spec:
               readyPods:
                 default: ""
                 description: Ready pods out of all, such as 5/6.
+                type: string
+              recoveredTo:
+                description: The last spec.recoverTo that took effect.
+                nullable: true
                 type: string
               splits:
                 default: 0

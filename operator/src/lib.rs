@@ -2,9 +2,9 @@
 //!
 //! Each pass over an [`instance`] observes the cluster and the pods, makes a plan with a pure
 //! function, and applies it. Nothing is remembered between passes, so the operator may stop at any
-//! step and another finishes the work. It is never on the data path. A [`database`] is managed
-//! through the admin API, [`security`] issues certificates and credentials, and the [`autoscaler`]
-//! chooses sizes.
+//! step and another finishes the work. It is never on the data path. A [`database`] and a [`backup`]
+//! are [`managed`] through the admin API, [`security`] issues certificates and credentials, and the
+//! [`autoscaler`] chooses sizes.
 //!
 //! Invariants:
 //! - A volume that holds data goes only when the database says that its node has left or that it
@@ -19,11 +19,13 @@
 #![allow(clippy::duplicated_attributes, reason = "printer columns may have the same type")]
 
 pub mod autoscaler;
+pub mod backup;
 pub mod conditions;
 pub mod database;
 pub mod definitions;
 mod finalizer;
 pub mod instance;
+pub mod managed;
 pub mod passes;
 mod pod_channel;
 pub mod security;

@@ -5,7 +5,10 @@ use clap::Parser;
 use futures::future::join_all;
 use kube::Client;
 use kube_lease_manager::LeaseManagerBuilder;
-use toji_operator::{database, definitions, instance, passes::Scope, security::credential};
+use toji_operator::{
+    backup::Backup, database::Database, definitions, instance, managed, passes::Scope,
+    security::credential,
+};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -62,7 +65,9 @@ async fn run(defaults: instance::Defaults, namespaces: Vec<String>) -> Result<()
     let control = async |namespace| {
         let scope = Scope { client: client.clone(), namespace };
         let instances = instance::control(scope.clone(), defaults.clone());
-        tokio::join!(instances, database::control(scope.clone()), credential::control(scope))
+        let databases = managed::control::<Database>(scope.clone());
+        let backups = managed::control::<Backup>(scope.clone());
+        tokio::join!(instances, databases, backups, credential::control(scope))
     };
     let lead = async {
         while !lease.changed().await? {}

@@ -11,9 +11,9 @@ metadata:
   name: {{ $name }}
 rules:
   # Patched only for their finalizers.
-  - {apiGroups: [toji.dev], resources: [instances, databases], verbs: [get, list, watch, patch]}
+  - {apiGroups: [toji.dev], resources: [instances, databases, backups], verbs: [get, list, watch, patch]}
   - {apiGroups: [toji.dev], resources: [credentials], verbs: [list, watch]}
-  - {apiGroups: [toji.dev], resources: [instances/status, databases/status, credentials/status], verbs: [patch]}
+  - {apiGroups: [toji.dev], resources: [instances/status, databases/status, backups/status, credentials/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch, create, patch, delete]}

@@ -1,24 +1,24 @@
-//! One database, through the admin API, which the internal port serves too.
+//! One database, through the admin API.
 
-use std::time::Duration;
-
-use k8s_openapi::api::core::v1::Pod;
+use prost_types::FieldMask;
 use toji_proto::google::{
-    longrunning::{GetOperationRequest, Operation, operation, operations_client::OperationsClient},
+    longrunning::{GetOperationRequest, operations_client::OperationsClient},
     spanner::admin::database::v1::{
-        CreateDatabaseRequest, DropDatabaseRequest, GetDatabaseRequest, UpdateDatabaseDdlRequest,
-        database_admin_client::DatabaseAdminClient,
+        backup_schedule::BackupTypeSpec, backup_schedule_spec::ScheduleSpec,
+        database_admin_client::DatabaseAdminClient, *,
     },
 };
-use tonic::{Code, Status, transport::Channel};
+use tonic::transport::Channel;
 
-use super::Statement;
+use super::{Statement, resource::Backups};
 use crate::{
+    backup::DAY_SECONDS,
     conditions::Cause,
-    pod_channel::{self, PeerIdentity},
+    managed::{PARENT, found, outcome},
 };
 
-const PARENT: &str = "projects/default/instances/default";
+/// Schedules of other names are left to whoever made them.
+const SCHEDULE_ID: &str = "kubernetes";
 
 pub struct Admin {
     databases: DatabaseAdminClient<Channel>,
@@ -28,14 +28,13 @@ pub struct Admin {
 }
 
 impl Admin {
-    pub fn new(pod: &Pod, identity: Option<&PeerIdentity>, id: String) -> Option<Self> {
-        let channel = pod_channel::open(pod, identity, Duration::from_secs(10))?;
-        Some(Self {
+    pub fn new(channel: Channel, id: String) -> Self {
+        Self {
             databases: DatabaseAdminClient::new(channel.clone()),
             operations: OperationsClient::new(channel),
             name: format!("{PARENT}/databases/{id}"),
             id,
-        })
+        }
     }
 
     pub async fn exists(&mut self) -> Result<bool, Cause> {
@@ -57,6 +56,47 @@ impl Admin {
         found(self.databases.drop_database(request).await).map(drop)
     }
 
+    pub async fn schedule(&mut self, wanted: Option<&Backups>) -> Result<(), Cause> {
+        let name = format!("{}/backupSchedules/{SCHEDULE_ID}", self.name);
+        let request = GetBackupScheduleRequest { name: name.clone() };
+        let present = found(self.databases.get_backup_schedule(request).await)?;
+        let Some(Backups { schedule: cron, keep_days }) = wanted else {
+            if present.is_some() {
+                self.databases.delete_backup_schedule(DeleteBackupScheduleRequest { name }).await?;
+            }
+            return Ok(());
+        };
+        let seconds = i64::from(*keep_days) * DAY_SECONDS;
+        let spec = ScheduleSpec::CronSpec(CrontabSpec { text: cron.clone(), ..Default::default() });
+        let backup_schedule = Some(BackupSchedule {
+            name,
+            spec: Some(BackupScheduleSpec { schedule_spec: Some(spec) }),
+            retention_duration: Some(prost_types::Duration { seconds, nanos: 0 }),
+            backup_type_spec: Some(BackupTypeSpec::FullBackupSpec(FullBackupSpec {})),
+            ..Default::default()
+        });
+        let terms = |schedule: BackupSchedule| {
+            let ScheduleSpec::CronSpec(cron) = schedule.spec?.schedule_spec?;
+            Some((cron.text, schedule.retention_duration?.seconds))
+        };
+        match present.map(terms) {
+            Some(terms) if terms == Some((cron.clone(), seconds)) => {}
+            Some(_) => {
+                let paths = vec!["spec.cron_spec.text".into(), "retention_duration".into()];
+                let update_mask = Some(FieldMask { paths });
+                let request = UpdateBackupScheduleRequest { backup_schedule, update_mask };
+                self.databases.update_backup_schedule(request).await?;
+            }
+            None => {
+                let (parent, backup_schedule_id) = (self.name.clone(), SCHEDULE_ID.into());
+                let request =
+                    CreateBackupScheduleRequest { parent, backup_schedule_id, backup_schedule };
+                self.databases.create_backup_schedule(request).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Starts the statement unless it has been started. `Ok` once it is done.
     pub async fn apply(&mut self, statement: &Statement<'_>) -> Result<(), Cause> {
         let operation_id = format!("kubernetes_{}", statement.digest);
@@ -64,7 +104,7 @@ impl Admin {
         if let Some(started) =
             found(self.operations.get_operation(GetOperationRequest { name }).await)?
         {
-            return outcome(started.into_inner());
+            return outcome(started);
         }
         let request = UpdateDatabaseDdlRequest {
             database: self.name.clone(),
@@ -73,26 +113,5 @@ impl Admin {
             ..Default::default()
         };
         outcome(self.databases.update_database_ddl(request).await?.into_inner())
-    }
-}
-
-fn found<T>(answer: Result<T, Status>) -> Result<Option<T>, Cause> {
-    match answer {
-        Err(status) if status.code() == Code::NotFound => Ok(None),
-        answer => Ok(Some(answer?)),
-    }
-}
-
-fn outcome(operation: Operation) -> Result<(), Cause> {
-    match operation.result {
-        Some(operation::Result::Error(status)) => Err(Cause::new("Failed", status.message)),
-        _ if operation.done => Ok(()),
-        _ => Err(Cause::new("Applying", format!("{} is running", operation.name))),
-    }
-}
-
-impl From<Status> for Cause {
-    fn from(status: Status) -> Self {
-        Self::new(format!("{:?}", status.code()), status.message())
     }
 }

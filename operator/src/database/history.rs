@@ -1,9 +1,13 @@
 //! Which statements are still to apply.
 
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::DatabaseStatus;
 use crate::conditions::Cause;
+
+/// How far apart the operator's clock and the instance's may be.
+const SKEW: SignedDuration = SignedDuration::from_hours(1);
 
 #[derive(Debug, PartialEq)]
 pub struct Statement<'a> {
@@ -32,4 +36,20 @@ pub fn pending<'a>(
         return Err(Cause::new("HistoryChanged", message));
     }
     Ok(statements.collect())
+}
+
+/// After the instance fell back on a checkpoint, makes pending again the statements that it may
+/// have lost. It still has the operations of those that it kept, so they do not run twice.
+pub fn rewind(ddl: &[String], status: &mut DatabaseStatus, to: Timestamp) -> Result<(), Cause> {
+    if status.recovered_to == Some(to.to_string()) {
+        return Ok(());
+    }
+    pending(ddl, status)?;
+    let kept = status.applied_times.iter().take_while(|time| time.0 < to - SKEW).count();
+    let last = pending(&ddl[..kept.min(ddl.len())], &Default::default())?.pop();
+    status.applied_statements = kept as i32;
+    status.applied_digest = last.map(|last| last.digest).unwrap_or_default();
+    status.applied_times.truncate(kept);
+    status.recovered_to = Some(to.to_string());
+    Ok(())
 }

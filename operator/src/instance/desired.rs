@@ -41,6 +41,10 @@ pub struct Desired<'a> {
     /// Changes when the pods must restart. It covers what the user asked for, and not the pod made
     /// from that, so that a new operator restarts nothing. The size changes in place.
     pub revision: String,
+    /// `spec.recoverTo`, once the status says that it counts.
+    pub recover_to: Option<String>,
+    /// Whether the instance has yet to go back to that.
+    pub falls_back: bool,
 }
 
 impl<'a> Desired<'a> {
@@ -72,17 +76,15 @@ impl<'a> Desired<'a> {
             spec.image.as_ref().or(status.image.as_ref()).unwrap_or(&defaults.image).clone();
         let storage = &spec.storage;
         let store = [&storage.endpoint, &storage.region, &storage.credentials_secret];
-        let mut inputs = json!([
-            image,
-            full_size,
-            store,
-            spec.pod_template,
-            spec.security.insecure,
-            spec.recover_to
-        ]);
+        let mut inputs =
+            json!([image, full_size, store, spec.pod_template, spec.security.insecure,]);
         inputs.sort_all_objects();
+        let given = spec.recover_to.as_ref().and_then(|time| time.parse::<Timestamp>().ok());
+        let recover_to = status.recovered_to.filter(|noted| noted.parse().ok() == given);
         Ok(Self {
             instance,
+            falls_back: recover_to.is_some() && recover_to == observed.checkpoint(instance),
+            recover_to,
             name: instance.name_any(),
             processing_units,
             nodes,

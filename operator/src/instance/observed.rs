@@ -9,7 +9,7 @@ use k8s_openapi::{
 use kube::ResourceExt;
 use toji_proto::toji::v1::PodStatus;
 
-use super::{FINALIZER, Member, SeenPod, manifests, quantity};
+use super::{FINALIZER, Instance, Member, SeenPod, controls, manifests, quantity};
 use crate::{conditions::Cause, finalizer};
 
 #[derive(Clone, Default)]
@@ -86,6 +86,13 @@ impl Observed {
 
     pub fn reports(&self) -> impl Iterator<Item = &PodStatus> {
         self.pods.values().filter_map(|pod| pod.report.as_ref())
+    }
+
+    /// The time of the newest checkpoint in the bucket, as far as is known.
+    pub fn checkpoint(&self, instance: &Instance) -> Option<String> {
+        let reported = self.reports().map(|report| report.checkpoint_micros).max();
+        let reported = self.stopped_at.clone().or_else(|| reported.and_then(controls::checkpoint));
+        reported.or_else(|| instance.status.as_ref()?.checkpoint.clone())
     }
 
     pub fn has_loaded_secrets(&self) -> bool {

@@ -18,6 +18,7 @@ pub const REVISION_ANNOTATION: &str = "toji.dev/revision";
 pub const SIZE_ANNOTATION: &str = "toji.dev/size";
 pub const RESIZING_ANNOTATION: &str = "toji.dev/resizing";
 pub const SECRET_ANNOTATION: &str = "toji.dev/secret";
+pub const RECOVER_FLAG: &str = "--recover-to=";
 const TLS_ANNOTATION: &str = "toji.dev/tls";
 const DATA_DIR: &str = "/var/lib/toji";
 const SECURITY_DIR: &str = "/etc/toji";
@@ -162,7 +163,7 @@ impl Desired<'_> {
             "--memory-bytes=$(TOJI_MEMORY_BYTES)".into(),
             format!("--disk-cache-bytes={}", self.smallest_volume_bytes / 2),
         ];
-        arguments.extend(spec.recover_to.iter().map(|time| format!("--recover-to={time}")));
+        arguments.extend(self.recover_to.iter().map(|time| format!("{RECOVER_FLAG}{time}")));
         match self.is_secure() {
             true => arguments
                 .extend(SERVER_FLAGS.map(|(flag, file)| format!("--{flag}={SECURITY_DIR}/{file}"))),

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::Condition};
+use k8s_openapi::{
+    apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::Condition},
+    jiff::Timestamp,
+};
 use kube::{
     CustomResource, KubeSchema,
     core::{Message, Rule},
@@ -100,7 +103,8 @@ pub struct InstanceSpec {
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
     /// When the volumes are lost: consent to fall back on the bucket's newest checkpoint, which must
-    /// be at this time, and to lose every later commit. The Ready condition gives the time.
+    /// be at this time, and to lose every later commit. The Ready condition gives the time. Any other
+    /// time, or any time while nothing is lost, has no effect.
     #[schemars(extend("format" = "date-time"))]
     pub recover_to: Option<String>,
 }
@@ -108,6 +112,13 @@ pub struct InstanceSpec {
 impl Instance {
     pub fn is_deleted(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
+    }
+
+    /// The checkpoint that it last fell back on, once that is over.
+    pub fn fell_back_to(&self) -> Option<Timestamp> {
+        let status =
+            self.status.as_ref().filter(|status| status.recovered_to != status.checkpoint)?;
+        status.recovered_to.as_ref()?.parse().ok()
     }
 }
 
@@ -251,6 +262,9 @@ pub struct InstanceStatus {
     /// The time of the newest checkpoint in the bucket.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checkpoint: Option<String>,
+    /// The last spec.recoverTo that took effect.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recovered_to: Option<String>,
     /// Present while the instance is stopped: the time of its last, verified checkpoint.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stopped_at: Option<String>,

@@ -16,6 +16,8 @@ pub struct SeenPod {
     pub uid: String,
     pub revision: String,
     pub secure: bool,
+    /// The checkpoint that it may fall back on.
+    pub recover_to: Option<String>,
     pub terminating: bool,
     /// Evicted, say: it will never run again.
     pub ended: bool,
@@ -74,7 +76,9 @@ impl SeenPod {
         let running =
             status.container_statuses.iter().flatten().find(|each| each.name == CONTAINER);
         let actual = running.and_then(|server| server.resources.as_ref());
+        let mut flags = server(pod.spec.as_ref()).into_iter().flat_map(|it| &it.args).flatten();
         Self {
+            recover_to: flags.find_map(|flag| Some(flag.strip_prefix(RECOVER_FLAG)?.into())),
             uid: pod.uid().unwrap_or_default(),
             revision: annotation(pod, REVISION_ANNOTATION),
             secure: is_secure(pod),

@@ -1,7 +1,8 @@
 //! Says how an instance is and, if it is not ready, the first thing in its way.
 
 use super::{
-    Desired, Instance, InstanceStatus, Member, Observed, Roster, Slot, controls, plan, reading,
+    Desired, Instance, InstanceStatus, Member, Observed, Roster, Slot, plan, plan::recovery,
+    reading,
 };
 use crate::{
     autoscaler::Decision,
@@ -68,7 +69,6 @@ pub fn status(
     let starts_anew = nodes == 0 && !plan::wants_stop(instance, observed);
     let serves = observed.stopped_at.is_none() && observed.reports().any(|report| report.ready);
     let choice = decision.map(|decision| decision.choice.clone()).or(previous.autoscaling);
-    let newest_checkpoint = observed.reports().map(|report| report.checkpoint_micros).max();
     let format = observed.reports().map(|report| report.format as i32).max().filter(|&f| f > 0);
     InstanceStatus {
         conditions,
@@ -84,9 +84,10 @@ pub fn status(
         cpu_percent: cpu,
         splits: reports().map(|report| i64::from(report.splits)).sum(),
         stored_bytes: reports().map(|report| report.stored_bytes.cast_signed()).sum(),
-        checkpoint: (observed.stopped_at.clone())
-            .or_else(|| newest_checkpoint.and_then(controls::checkpoint))
-            .or(previous.checkpoint),
+        checkpoint: observed.checkpoint(instance),
+        recovered_to: desired
+            .and_then(|it| recovery::consent(it, observed))
+            .or(previous.recovered_to),
         stopped_at: previous.stopped_at.filter(|_| !starts_anew && !serves),
         has_served: previous.has_served || serves,
     }
@@ -123,8 +124,7 @@ fn stopping(instance: &Instance, observed: &Observed, obstacle: Option<Cause>) -
 fn obstacle(desired: &Desired, observed: &Observed) -> Option<Cause> {
     let members = || (1..=desired.nodes).flat_map(Member::of_node);
     let troubles = members().filter_map(|member| {
-        let Cause { reason, message } = trouble(observed, member)?;
-        Some(Cause::new(reason, format!("pod {}: {message}", member.name(&desired.name))))
+        Some(trouble(observed, member)?.about(&format!("pod {}", member.name(&desired.name))))
     });
     let (passing, lasting): (Vec<_>, Vec<_>) =
         troubles.partition(|cause| PASSING.contains(&&*cause.reason));
@@ -134,7 +134,8 @@ fn obstacle(desired: &Desired, observed: &Observed) -> Option<Cause> {
     let missized = pods().filter(|pod| pod.asked != desired.size || pod.resizing.is_some()).count();
     let sizing = || Cause::new("Resizing", format!("{missized} pods have yet to get their size"));
 
-    (observed.security_problem.clone())
+    (recovery::trouble(desired, observed))
+        .or_else(|| observed.security_problem.clone())
         .or_else(|| lasting.into_iter().next())
         .or_else(|| (outdated > 0).then(updating))
         .or_else(|| passing.into_iter().next())

@@ -87,7 +87,7 @@ impl Contents<'_> {
     }
 
     pub fn client(&self, old: &Files) -> Result<Files> {
-        let token = match file(old, "token") {
+        let token = match file(old, "token").trim() {
             "" => new_token()?,
             token => token.to_owned(),
         };

@@ -77,7 +77,8 @@ fn lasting<T>(result: Result<T>) -> kube::Result<Result<T, Cause>> {
 }
 
 fn files(secret: &Secret) -> Files {
-    let text = |bytes: &ByteString| String::from_utf8_lossy(&bytes.0).into_owned();
+    // Without any byte order mark, as the pods read it, or they would never report the same digest.
+    let text = |bytes: &ByteString| String::from_utf8_lossy(&bytes.0).replace('\u{feff}', "");
     secret.data.iter().flatten().map(|(name, bytes)| (name.clone(), text(bytes))).collect()
 }
 

@@ -1,4 +1,5 @@
-use toji_operator::database::{DatabaseStatus, pending};
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use toji_operator::database::{DatabaseStatus, pending, rewind};
 
 fn ddl(statements: &[&str]) -> Vec<String> {
     statements.iter().map(|&statement| statement.into()).collect()
@@ -10,7 +11,7 @@ fn after(statements: &[&str]) -> DatabaseStatus {
     DatabaseStatus {
         applied_statements: statements.len() as i32,
         applied_digest,
-        conditions: vec![],
+        ..Default::default()
     }
 }
 
@@ -28,4 +29,19 @@ fn an_applied_statement_cannot_be_edited_or_removed() {
         let refusal = pending(&ddl(edited), &after(&["create", "drop"])).unwrap_err();
         assert_eq!(refusal.reason, "HistoryChanged");
     }
+}
+
+#[test]
+fn statements_that_a_fallback_may_have_lost_are_pending_again_once() {
+    let day = |day: i64| Timestamp::from_second(day * 86_400).unwrap();
+    let (ddl, mut status) = (ddl(&["old", "near", "lost"]), after(&["old", "near", "lost"]));
+    status.applied_times = [1, 30, 31].map(|number| Time(day(number))).into();
+    rewind(&ddl, &mut status, day(30)).unwrap();
+    let texts: Vec<_> = pending(&ddl, &status).unwrap().iter().map(|it| it.text).collect();
+    assert_eq!(texts, ["near", "lost"]);
+
+    let mut status =
+        DatabaseStatus { recovered_to: status.recovered_to, ..after(&["old", "near"]) };
+    rewind(&ddl, &mut status, day(30)).unwrap();
+    assert_eq!(status.applied_statements, 2);
 }

@@ -44,8 +44,6 @@ fn a_node_without_a_quorum_keeps_its_deleted_volumes() {
         scenario.unready(place, "NoLeader", 100);
     }
     assert_eq!(scenario.changes(), []);
-    let scenario = scenario.edit(json!({"recoverTo": "2026-01-01T00:00:00Z"}));
-    assert_eq!(scenario.changes(), Member::of_node(1).map(|member| DeleteVolume(member, Outdated)));
 }
 
 #[test]

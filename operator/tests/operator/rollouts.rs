@@ -77,13 +77,12 @@ fn a_new_operator_restarts_nothing() {
     scenario.defaults.image = "toji:2".into();
     assert_eq!(scenario.changes(), []);
     // Changing how this is computed would restart every instance in the world.
-    assert_eq!(scenario.desired().unwrap().revision, "08974bd3c303f37c");
+    assert_eq!(scenario.desired().unwrap().revision, "92dba89d2dca9e83");
 }
 
 #[test]
 fn whatever_a_pod_is_made_from_rolls_it() {
     for fields in [
-        json!({"recoverTo": "2026-01-01T00:00:00Z"}),
         json!({"podResourcesPer1000Units": {"cpu": 2}}),
         json!({"storage": {"url": "s3://bucket/game", "credentialsSecret": "other"}}),
         json!({"podTemplate": {"spec": {"serviceAccountName": "toji"}}}),

@@ -36,6 +36,28 @@ spec:
           spec:
             description: Where a database is, and its schema.
             properties:
+              backups:
+                description: >-
+                  Makes backups on a schedule. The instance makes them, whether or not an
+                  operator runs.
+                nullable: true
+                properties:
+                  keepDays:
+                    default: 30
+                    description: >-
+                      For how long each backup is kept. A change applies to those that are made after
+                      it.
+                    format: int32
+                    maximum: 366.0
+                    minimum: 1.0
+                    type: integer
+                  schedule:
+                    description: "When, in UTC: minute, hour, day, month and weekday, such as \"0 3 * * *\"."
+                    maxLength: 200
+                    type: string
+                required:
+                - schedule
+                type: object
               ddl:
                 default: []
                 description: >-
@@ -85,9 +107,20 @@ spec:
                 description: How many statements of spec.ddl are applied.
                 format: int32
                 type: integer
+              appliedTimes:
+                default: []
+                description: When each was seen to be applied.
+                items:
+                  description: >-
+                    Time is a wrapper around time.Time which supports correct marshaling to YAML
+                    and JSON.  Wrappers are provided for many of the factory methods that the time
+                    package offers.
+                  format: date-time
+                  type: string
+                type: array
               conditions:
                 default: []
-                description: "Ready: the database exists, and every statement is applied."
+                description: "Ready: the database exists, every statement is applied, and any backups are scheduled."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -134,6 +167,12 @@ spec:
                   - type
                   type: object
                 type: array
+              recoveredTo:
+                description: >-
+                  The Instance's recoveredTo, once the statements that it may have lost have been
+                  checked.
+                nullable: true
+                type: string
             type: object
         required:
         - spec

@@ -2,7 +2,9 @@
 //!
 //! `shutdown` comes first. Otherwise nodes come and go here, `repair` keeps up their pods and
 //! volumes, `tuning` changes the pods that run, and `rollout` restarts those that it cannot.
+//! `recovery` is for when too many volumes are lost for any repair.
 
+pub(super) mod recovery;
 mod repair;
 mod rollout;
 mod shutdown;
@@ -42,10 +44,11 @@ fn run(desired: &Desired, observed: &Observed) -> Vec<Step> {
     }
     let members: Vec<_> = staying.into_iter().flat_map(Member::of_node).collect();
     steps.extend(repair::next_replacement(desired, observed, &members));
+    steps.extend(recovery::restarts(desired, observed));
     // Restarts wait for repairs, lest the two take different pods of one node.
     let loses_a_disk = |step: &Step| match step {
         Step::DeleteVolume(member, _) => members.contains(member),
-        step => matches!(step, Step::DeletePod(_, Why::VolumeDeleted)),
+        step => matches!(step, Step::DeletePod(_, Why::VolumeDeleted | Why::FallingBack)),
     };
     if !steps.iter().any(loses_a_disk) {
         let restarts = rollout::next(desired, observed, &members);

@@ -2,7 +2,7 @@
 
 use k8s_openapi::jiff::SignedDuration;
 
-use super::{Step, Why};
+use super::{Step, Why, recovery::is_out_of_reach};
 use crate::instance::{Desired, Instance, Member, Observed, SeenPod, SeenVolume};
 
 /// A pod that has been unready for longer no longer holds up the repairs of other nodes.
@@ -38,8 +38,9 @@ pub fn next(desired: &Desired, observed: &Observed, node: u32) -> Vec<Step> {
                 continue;
             }
             Some(volume) if holds_nothing(desired, observed, member) => {
-                if volume.terminating || (volume.unbound && !fits(desired, volume)) {
-                    steps.push(Step::DeleteVolume(member, Why::Outdated));
+                let why = why_replace(desired, observed, member);
+                if why.is_some() || volume.terminating || !fits(desired, volume) {
+                    steps.push(Step::DeleteVolume(member, why.unwrap_or(Why::Outdated)));
                     continue;
                 }
             }
@@ -67,12 +68,10 @@ fn can_spare(observed: &Observed, member: Member) -> bool {
     member.siblings().all(|other| observed.is_ready(other) && keeps_its_disk(other))
 }
 
-/// It never had a disk, or the user has deleted it in order to fall back on a checkpoint.
+/// It never had a disk, or it is of no use and the user has agreed to fall back on a checkpoint.
 fn holds_nothing(desired: &Desired, observed: &Observed, member: Member) -> bool {
-    let is_given_up = desired.instance.spec.recover_to.is_some()
-        && observed.volumes.values().all(|volume| volume.terminating)
-        && !observed.pods.values().all(|pod| pod.is_ready());
-    is_given_up || observed.volumes[&member].unbound
+    observed.volumes[&member].unbound
+        || (desired.falls_back && is_out_of_reach(desired, observed, member))
 }
 
 fn fits(desired: &Desired, volume: &SeenVolume) -> bool {

@@ -44,6 +44,7 @@ pub enum Why {
     VolumeDeleted,
     VolumeLost,
     Stranded,
+    FallingBack,
     Checkpointed,
     InstanceDeleted,
 }
@@ -80,6 +81,7 @@ impl Why {
             Self::VolumeDeleted => ", to make way for a new volume",
             Self::VolumeLost => ", whose disk is lost",
             Self::Stranded => ", which is tied to a machine where its pod cannot run",
+            Self::FallingBack => ", for a change to spec.recoverTo",
             Self::Checkpointed => ", now that the bucket holds everything",
             Self::InstanceDeleted => ", whose Instance was deleted",
         }
