@@ -134,10 +134,18 @@ class Instance(Resource):
     def reports(self) -> dict[str, Any]:
         return {pod: self.report(pod) for pod in self.objects()}
 
+    def endpoint(self, pod: str = "") -> str:
+        """The Service's name, or one pod's, which needs `pod_names` in the certificate."""
+        host = f"{pod}.{self.name}-peers" if pod else self.name
+        return f"{host}.{self.namespace}.svc:9010"
+
+    def pod_names(self) -> dict[str, list[str]]:
+        return {"names": [self.endpoint("*").partition(":")[0]]}
+
     def address(self, stack: ExitStack, pod: str) -> str:
         """The Service where its address can be reached from here, and otherwise this pod."""
         if os.environ.get("TOJI_SERVICES_ARE_ROUTABLE"):
-            return f"{self.name}.{self.namespace}.svc:9010"
+            return self.endpoint()
         return stack.enter_context(forwarded(f"pod/{pod}", 9010))
 
     @contextmanager

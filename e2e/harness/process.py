@@ -41,9 +41,10 @@ def until(
     return value
 
 
-def answers(url: str) -> bool:
+def answers(url: str, seconds: float = 5) -> bool:
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
-        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=5).close()
+        opener.open(url, timeout=seconds).close()
     except OSError:
         return False
     return True

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import grpc
 from google.cloud.spanner_v1 import Client, KeyRange, KeySet, param_types
 from google.cloud.spanner_v1.database import Database
 from google.cloud.spanner_v1.transaction import Transaction
@@ -33,6 +34,22 @@ Row = list[Any]
 # On Google Cloud the client asks for its region and reports metrics. Here it should do neither.
 os.environ.update(SPANNER_DISABLE_BUILTIN_METRICS="true", NO_GCE_CHECK="true")
 mock.patch.object(GoogleCloudResourceDetector, "detect", return_value=Resource.get_empty()).start()
+
+# Without these, a call to a pod that has vanished can wait for an hour. The client has no setting
+# for them, so they are given to every channel.
+CHANNEL_OPTIONS = {
+    "grpc.keepalive_time_ms": 10_000,
+    "grpc.keepalive_timeout_ms": 3_000,
+    "grpc.http2.ping_timeout_ms": 3_000,
+    "grpc.http2.max_pings_without_data": 0,
+    "grpc.min_reconnect_backoff_ms": 2_000,  # Also how long a connection may take to open.
+    "grpc.max_reconnect_backoff_ms": 2_000,
+    "grpc.use_local_subchannel_pool": 1,
+}
+_open_channel = grpc.secure_channel
+grpc.secure_channel = lambda target, credentials, options=(), **rest: _open_channel(
+    target, credentials, list((dict(options) | CHANNEL_OPTIONS).items()), **rest
+)
 
 
 def secure_client(endpoint: str, secret: Path) -> Client:
@@ -117,20 +134,7 @@ class Game:
 
     def hand_over(self, item: str, receiver: int) -> None:
         """Moves an item in one transaction, wherever the two players are stored."""
-
-        def move(transaction: Transaction) -> None:
-            owner, name, quantity, uses = transaction.execute_sql(
-                """SELECT UserId, ItemName, Quantity, UsageCount
-                   FROM Items@{FORCE_INDEX=ItemsById} WHERE ItemId = @item""",
-                **bind(item=item),
-            ).one()
-            transaction.execute_update(
-                "DELETE FROM Items WHERE UserId = @owner AND ItemId = @item",
-                **bind(owner=owner, item=item),
-            )
-            transaction.insert("Items", ITEM_COLUMNS, [(receiver, item, name, quantity, uses + 1)])
-
-        self.database.run_in_transaction(move)
+        self.database.run_in_transaction(move, item, receiver)
 
     def search(self) -> Counter[str]:
         """How often each item is found, asking player by player, all at one timestamp."""
@@ -155,6 +159,20 @@ class Game:
     def execute(self, sql: str, **parameters: int | str) -> int:
         update = Transaction.execute_update
         return int(self.database.run_in_transaction(update, sql, **bind(**parameters)))
+
+
+def move(transaction: Transaction, item: str, receiver: int) -> tuple[int, int]:
+    """Returns who had the item, and how often it had been handed over."""
+    owner, name, quantity, uses = transaction.execute_sql(
+        """SELECT UserId, ItemName, Quantity, UsageCount
+           FROM Items@{FORCE_INDEX=ItemsById} WHERE ItemId = @item""",
+        **bind(item=item),
+    ).one()
+    transaction.execute_update(
+        "DELETE FROM Items WHERE UserId = @owner AND ItemId = @item", **bind(owner=owner, item=item)
+    )
+    transaction.insert("Items", ITEM_COLUMNS, [(receiver, item, name, quantity, uses + 1)])
+    return owner, uses
 
 
 def bind(**parameters: int | str) -> dict[str, Any]:

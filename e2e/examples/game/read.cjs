@@ -25,7 +25,8 @@ async function main() {
   process.env.METADATA_SERVER_DETECTION = "none";
   const [apiEndpoint, port] = endpoint.split(":");
   const options = { projectId: "default", apiEndpoint, port: Number(port), disableBuiltInMetrics: true };
-  const spanner = new Spanner({ ...options, sslCreds: credentials() });
+  const keepalive = { "grpc.keepalive_time_ms": 10000, "grpc.keepalive_timeout_ms": 3000 };
+  const spanner = new Spanner({ ...options, ...keepalive, sslCreds: credentials() });
   const database = spanner.instance("default").database(name);
   const failure = new Promise((_, reject) => database.on("error", reject));
   const [rows] = await Promise.race([database.run({ sql, json: true }), failure]);

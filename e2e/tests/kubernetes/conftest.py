@@ -1,6 +1,9 @@
+import os
+
 import pytest
 
 import game
+from harness.history import History
 from harness.kubernetes import (
     EXAMPLE,
     NAMESPACE,
@@ -11,7 +14,6 @@ from harness.kubernetes import (
     install_chart,
     kubectl,
 )
-from harness.ledger import Ledger
 from harness.process import E2E
 from harness.s3 import Bucket
 
@@ -31,7 +33,7 @@ def release():
         kubectl("delete", "toji", "--all", "--timeout=6m")
         helm("uninstall", "toji", "--ignore-not-found")
         kubectl("delete", "namespace", NAMESPACE, "--timeout=3m")
-    assert len(get("-f", str(E2E.parent / "crds"))) == 3, "the definitions outlive the release"
+    assert len(get("-f", str(E2E.parent / "crds"))) == 4, "the definitions outlive the release"
     kubectl("delete", "-f", str(E2E.parent / "crds"))
 
 
@@ -61,13 +63,24 @@ def play(instance, stack):
 
 
 @pytest.fixture
-def ledger(stack):
-    return lambda it: Ledger(f"{it.name}.{it.namespace}.svc", it.secret(stack))
+def recorded(stack, tmp_path):
+    """Plays through an instance's Service, or at the pods that are named, and keeps the history."""
+
+    def recorded(instance, *pods):
+        endpoints = [instance.endpoint(pod) for pod in pods or [""]]
+        return History(endpoints, tmp_path, lambda: instance.secret(stack)).playing()
+
+    return recorded
 
 
 @pytest.fixture
 def bucket(stack):
     return lambda: Bucket(f"http://{stack.enter_context(forwarded('pod/s3-0', 9000))}")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("local") and "TOJI_SERVICES_ARE_ROUTABLE" not in os.environ:
+        pytest.skip("not local-cluster")
 
 
 @pytest.hookimpl(wrapper=True)

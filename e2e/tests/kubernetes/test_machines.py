@@ -1,20 +1,12 @@
 """Drained and dead machines, and full disks. Only the local cluster can stage these."""
 
-import os
-
 import pytest
 
-from harness.kubernetes import get, kubectl
-from harness.process import E2E, output, until
+from harness.faults import Victim, cluster, fill
+from harness.kubernetes import kubectl
+from harness.process import until
 
-pytestmark = [
-    pytest.mark.long,
-    pytest.mark.skipif("TOJI_SERVICES_ARE_ROUTABLE" not in os.environ, reason="not local-cluster"),
-]
-
-
-def cluster(*arguments):
-    output([E2E / "local-cluster", *arguments])
+pytestmark = [pytest.mark.long, pytest.mark.local]
 
 
 def test_pods_leave_a_drained_machine_and_then_a_dead_one_within_their_zone(instance):
@@ -48,25 +40,16 @@ def test_pods_leave_a_drained_machine_and_then_a_dead_one_within_their_zone(inst
     kubectl("delete", "node/node-d")
 
 
-def test_three_full_disks_are_recovered_by_editing_the_spec(spare, ledger):
+def test_three_full_disks_are_recovered_by_editing_the_spec(spare, recorded):
     spare.apply(volume={"size": "128Mi"})
     spare.wait()
-    entries, small = ledger(spare), spare.uids("pvc")
-    with entries.writing():
-        store = get("pod/s3-0")["spec"]
-        filler = {key: store["containers"][0][key] for key in ["name", "image", "securityContext"]}
-        filler["command"] = ["/bin/sh", "-c", "cat /dev/zero >/data/filler || true"]
-        filler["volumeMounts"] = [{"name": "data", "mountPath": "/data"}]
-        for claim in small:
-            spec = {"containers": [filler], "securityContext": store["securityContext"]}
-            spec["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]
-            pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": f"fill-{claim}"}}
-            kubectl("create", "-f", "-", stdin=pod | {"spec": spec | {"restartPolicy": "Never"}})
-        fillers = [f"pod/fill-{claim}" for claim in small]
-        kubectl("wait", *fillers, "--for=jsonpath={.status.phase}=Succeeded", "--timeout=2m")
-        kubectl("delete", *fillers)
+    small = spare.uids("pvc")
+    with recorded(spare) as history:
+        for pod in small:
+            fill(Victim.named(spare, pod))
         assert "raise spec.volume.size" in spare.wait("DiskFull")
         spare.edit(volume={"size": "1Gi"})
         spare.wait()
+        history.goes_on()
     assert not set(small.values()) & set(spare.uids("pvc").values())
-    assert entries.acknowledged <= entries.stored()
+    history.check()

@@ -3,7 +3,9 @@
 import hashlib
 import json
 import shutil
+import ssl
 import sys
+from http.client import HTTPSConnection
 
 import grpc
 import pytest
@@ -233,6 +235,31 @@ def test_files_are_read_again_and_a_damaged_one_changes_nothing(
     shutil.copytree(renewed, folders["server"], dirs_exist_ok=True)
     server.wait_for(lambda: server.log.read_text().count("are in effect") > loads)
     assert curl(API, *bearer("root"), "--cacert", renewed / "ca.crt")[0] == 200
+
+
+def test_a_revocation_ends_its_own_streams_and_no_other(opened_by, server, folders, curl, tmp_path):
+    def stream(name):
+        with opened_by(name).snapshot() as snapshot:
+            rows = iter(snapshot.execute_sql(sql))
+            next(rows)
+            return rows
+
+    # More than the connection's windows hold, so that the server is still sending.
+    sql = "SELECT REPEAT('x', 100000) FROM UNNEST(GENERATE_ARRAY(1, 1000))"
+    revoked, kept = stream("reader"), stream("owner")
+    session = json.loads(curl(f"{API}/databases/game/sessions", *bearer("root"), "-d{}")[1])["name"]
+    tls = ssl.create_default_context(cafile=folders["root"] / "ca.crt")
+    rest = HTTPSConnection("localhost", 9020, context=tls)
+    token = {"authorization": "Bearer token-of-reader"}
+    rest.request("POST", f"/v1/{session}:executeStreamingSql", json.dumps({"sql": sql}), token)
+    answer = rest.getresponse()
+
+    (tmp_path / "access.json").write_text(json.dumps(GRANTS[:3]))
+    server.wait_for(lambda: "are in effect" in server.log.read_text())
+    with pytest.raises(exceptions.Unauthenticated):
+        list(revoked)
+    assert json.load(answer)[-1]["error"]["status"] == "UNAUTHENTICATED"
+    assert sum(1 for _ in kept) == 999
 
 
 def test_the_shell_takes_a_token_or_a_certificate(toji, folders, tmp_path):
