@@ -1,5 +1,5 @@
 # One image with both programs. `e2e/build-image` packs the same layout where there is no Docker.
-FROM docker.io/library/rust:1.95-bookworm AS build
+FROM docker.io/library/rust:1.100-bookworm AS build
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
