@@ -1,3 +1,4 @@
+use std::cmp::Ordering::{Equal, Less};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -235,9 +236,17 @@ impl<'a> Step<'a> {
         let Some(position) = &self.queue.position else { return };
         let remaining = &stage.staged.work[position.work..];
         let awaits_index = remaining.iter().any(|work| matches!(work, Work::BackfillIndex { .. }));
-        let filling = match remaining[0] {
-            Work::BackfillIndex { index, .. } if position.pass == Pass::Fill => Some(index),
-            _ => None,
+        let state_of = |tag| {
+            let is_own =
+                |work: &Work| matches!(*work, Work::BackfillIndex { index, .. } if index == tag);
+            let place = stage.staged.work.iter().position(is_own)?;
+            match (place.cmp(&position.work), position.pass) {
+                (Equal, Pass::Fill) => Some(State::Filling),
+                (Less, _) | (Equal, Pass::Compare | Pass::Locked { must_fail: true }) => {
+                    Some(State::Filled)
+                }
+                _ => None,
+            }
         };
         let mut schema = stage.staged.write_only.clone();
         for tag in stage.staged.work.iter().map(Work::table) {
@@ -248,10 +257,8 @@ impl<'a> Step<'a> {
             for key in table.foreign_keys.iter_mut().filter(|key| key.state != State::Public) {
                 key.enforced &= !awaits_index;
             }
-            for index in
-                table.indexes.iter_mut().filter(|own| own.unique && Some(own.tag()) == filling)
-            {
-                index.state = State::Filling;
+            for index in table.indexes.iter_mut().filter(|own| own.unique) {
+                index.state = state_of(index.tag()).unwrap_or(index.state);
             }
             schema.put_table(table);
         }

@@ -80,7 +80,7 @@ impl<'a> Writer<'a> {
                     .is_some_and(|own| own.change == Change::Delete),
             };
             let is_spared = entry.may_be_anothers()
-                && entry.index.state == State::WriteOnly
+                && entry.index.state != State::Filling
                 && !self.is_owner(&entry)?;
             if !is_removed && !is_spared {
                 self.count(1)?;

@@ -28,6 +28,8 @@ pub enum State {
     WriteOnly,
     /// A write-only index whose old rows are being written in bulk, with no locks.
     Filling,
+    /// Write-only again after that. A transaction from before must not take it for unchanged.
+    Filled,
     Public,
 }
 

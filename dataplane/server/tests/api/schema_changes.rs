@@ -108,7 +108,7 @@ async fn an_index_built_under_writes_agrees_with_its_table() {
             .unwrap();
     };
     let traffic = async {
-        for n in 0.. {
+        for n in 0..i32::MAX {
             let id = n * 331 % 2200;
             let mutation = match n % 4 {
                 0 => delete("T", keys(&id.to_string())),
@@ -148,6 +148,27 @@ async fn deleting_one_of_two_clashing_rows_spares_the_entry_of_the_other() {
     holder.rollback().await.unwrap();
     world.finish(operation).await.unwrap();
     assert_eq!(world.read("T@ByV", "Id", keys("1")).await.unwrap(), "1400");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_delete_from_before_a_unique_index_was_filled_cannot_commit_after() {
+    let world = wide().await;
+    // The clash keeps the build from ending until the transaction has.
+    world.write([update("T(Id,V)", "1200,-1")]).await.unwrap();
+    let delete = async {
+        let indexes = "SELECT 1 FROM INFORMATION_SCHEMA.INDEXES WHERE INDEX_NAME = 'ByV'";
+        while world.query(indexes).await.is_empty() {
+            sleep(Duration::from_millis(1)).await;
+        }
+        let early = world.begin().await;
+        early.sql("DELETE T WHERE Id = 2").await.unwrap();
+        sleep(Duration::from_secs(1)).await;
+        early.commit([]).await
+    };
+    let (built, deleted) = tokio::join!(world.ddl("CREATE UNIQUE INDEX ByV ON T(V)"), delete);
+    // It saw no entry to delete, and the one that it left would hide the clash from the count.
+    refused(deleted, Code::Aborted, "schema");
+    refused(built, Code::FailedPrecondition, "Unique index violation");
 }
 
 #[tokio::test(start_paused = true)]
