@@ -86,6 +86,8 @@ struct Session {
     /// By mode.
     ranges: [Ranges; 3],
     heard: Instant,
+    /// The row in whose queue it stands.
+    awaited: Option<Bytes>,
     /// Dropped when the session ends or steps back, which wakes all who wait for it.
     change: Option<watch::Sender<()>>,
 }
@@ -97,7 +99,7 @@ impl Session {
 }
 
 /// Ends when it is worth trying again.
-pub struct Wait(SmallVec<[watch::Receiver<()>; 2]>);
+pub struct Wait(SmallVec<watch::Receiver<()>, 2>);
 
 impl Wait {
     pub async fn over(mut self) {
@@ -106,7 +108,7 @@ impl Wait {
     }
 }
 
-type Holds = SmallVec<[(Holder, Mode, CellSet); 1]>;
+type Holds = SmallVec<(Holder, Mode, CellSet), 1>;
 
 #[derive(Default)]
 pub struct Locks {
@@ -117,6 +119,8 @@ pub struct Locks {
     sessions: BTreeMap<Holder, Session>,
     rows: BTreeMap<Bytes, Holds>,
     range_holders: BTreeSet<Holder>,
+    /// Who waits for each row, the oldest first.
+    queues: BTreeMap<(Bytes, Timestamp, TxnId), (Mode, CellSet)>,
     /// A range that is changing hands, in which no new lock is given.
     pub fence: Option<KeyRange>,
     /// Set when some prepared transaction has become doubted.
@@ -148,6 +152,7 @@ impl Locks {
     pub fn acquire(&mut self, txn: TxnId, claims: &mut &[Claim]) -> Result<Option<Wait>, Error> {
         let own = Holder::Running(txn);
         let rank = (self.sessions[&own].priority, txn);
+        self.leave_queue(own);
         while let Some(claim) = claims.first() {
             if self.fence.as_ref().is_some_and(|fence| claim.span.clip(fence).is_some()) {
                 return Err(Error::Moved);
@@ -168,12 +173,32 @@ impl Locks {
                 }
             }
             if let Some(blocker) = blocker {
-                return Ok(Some(self.wait_for(&[blocker, own])));
+                let awaited = self.join_queue(rank, claim).unwrap_or(blocker);
+                return Ok(Some(self.wait_for(&[awaited, own])));
             }
             self.grant(own, claim);
             *claims = &claims[1..];
         }
         Ok(None)
+    }
+
+    /// Gives the waiter just ahead, if that one will be in the way too. Waiting for it instead
+    /// means that a commit to a hot row wakes one waiter, and not all.
+    fn join_queue(&mut self, (priority, txn): (Timestamp, TxnId), claim: &Claim) -> Option<Holder> {
+        let Span::Key(key) = &claim.span else { return None };
+        self.sessions.get_mut(&Holder::Running(txn))?.awaited = Some(key.clone());
+        let place = (key.clone(), priority, txn);
+        self.queues.insert(place.clone(), (claim.mode, claim.cells));
+        let ((row, _, ahead), &(mode, cells)) = self.queues.range(..place).next_back()?;
+        (row == key && claim.conflicts(mode, cells)).then_some(Holder::Running(*ahead))
+    }
+
+    fn leave_queue(&mut self, holder: Holder) {
+        if let Some(session) = self.sessions.get_mut(&holder)
+            && let Some(key) = session.awaited.take()
+        {
+            self.queues.remove(&(key, session.priority, holder.txn()));
+        }
     }
 
     /// A lock of another transaction that is in a claim's way, with the cells that they dispute.
@@ -330,7 +355,17 @@ impl Locks {
         let (keys, ranges) = Default::default();
         self.sessions.insert(
             holder,
-            Session { ticket, priority, tag, phase, keys, ranges, heard, change: None },
+            Session {
+                ticket,
+                priority,
+                tag,
+                phase,
+                keys,
+                ranges,
+                heard,
+                awaited: None,
+                change: None,
+            },
         );
         ticket
     }
@@ -368,6 +403,7 @@ impl Locks {
 
     fn close(&mut self, holder: Holder) {
         self.range_holders.remove(&holder);
+        self.leave_queue(holder);
         let Some(session) = self.sessions.remove(&holder) else { return };
         self.count -= session.count();
         for key in session.keys {

@@ -141,3 +141,23 @@ fn only_a_large_transaction_overfills_the_table() {
     story.locks.wound(txn(2));
     assert_eq!(story.locks.count, 1);
 }
+
+#[test]
+fn a_commit_to_a_hot_row_wakes_only_the_next_in_its_queue() {
+    let (mut story, write) = (Story::new(), || claim(Mode::Write, "hot", None));
+    assert_eq!(story.lock(1, write()), "granted");
+    let waits: Vec<_> = (2..6)
+        .map(|age| {
+            assert_eq!(story.lock(age, write()), "waits");
+            story.locks.acquire(txn(age), &mut &[write()][..]).unwrap().unwrap()
+        })
+        .collect();
+    let woken = || waits.iter().map(|wait| wait.0[0].has_changed().is_err()).collect::<Vec<_>>();
+    story.locks.end_commit(txn(1));
+    assert_eq!(woken(), [true, false, false, false]);
+    assert_eq!(story.lock(2, write()), "granted");
+    story.locks.end_commit(txn(2));
+    assert_eq!(woken(), [true, true, false, false]);
+    (3..6).for_each(|age| story.locks.wound(txn(age)));
+    assert!(story.locks.queues.is_empty());
+}
