@@ -10,11 +10,12 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from harness.control import Session
+from harness.control import Session, post
 from harness.process import E2E, output
 
 HOST = "127.0.0.1"
@@ -56,12 +57,12 @@ def cpu_micros(pid: int) -> float:
     return (int(user) + int(system)) * 1e6 / os.sysconf("SC_CLK_TCK")
 
 
-def one_test(name: str) -> float:
+def one_test(name: str, host: str = HOST) -> float:
     """The seconds to create a database, run ten transactions in it, check the rows and drop it."""
     started = time.perf_counter()
     creation = {"createStatement": f"CREATE DATABASE {name}", "extraStatements": STATEMENTS}
-    Session(HOST, "first").post(DATABASES, creation)
-    session = Session(HOST, name)
+    post(HTTPConnection(host, 9020), DATABASES, creation)
+    session = Session(host, name)
     begin: dict[str, object] = {"transaction": {"begin": {"readWrite": {}}}}
     for user in range(10):
         sql = f"INSERT Users (UserId, UserName) VALUES ({user}, '{name}')"

@@ -6,6 +6,16 @@ from http.client import HTTPConnection
 from typing import Any
 
 
+def post(connection: HTTPConnection, path: str, body: object) -> Any:
+    headers = {"Content-Type": "application/json"}
+    connection.request("POST", f"/v1/{path}", json.dumps(body).encode(), headers)
+    response = connection.getresponse()
+    answer = json.load(response)
+    if response.status != 200:
+        raise RuntimeError(answer["error"]["status"], answer["error"]["message"])
+    return answer
+
+
 class Session:
     """A session on one database, over one HTTP connection."""
 
@@ -15,13 +25,7 @@ class Session:
         self.name = self.post(f"{self.database}/sessions", {})["name"]
 
     def post(self, path: str, body: object) -> Any:
-        headers = {"Content-Type": "application/json"}
-        self.connection.request("POST", f"/v1/{path}", json.dumps(body).encode(), headers)
-        response = self.connection.getresponse()
-        answer = json.load(response)
-        if response.status != 200:
-            raise RuntimeError(answer["error"]["status"], answer["error"]["message"])
-        return answer
+        return post(self.connection, path, body)
 
     def query(self, sql: str) -> list[list[Any]]:
         return list(self.post(f"{self.name}:executeSql", {"sql": sql}).get("rows", []))

@@ -41,6 +41,10 @@ def memory_cap(process: Process, limit_bytes: int) -> Iterator[None]:
         yield
 
 
+def resident_bytes(process: Process) -> int:
+    return _status_bytes(process, "VmRSS")
+
+
 def peak_resident_bytes(process: Process) -> int:
     return _status_bytes(process, "VmHWM")
 

@@ -4,6 +4,7 @@
 //! - `admin`: instances, databases and long-running operations.
 //! - `transfer`: Toji's own service, for import and export.
 //! - `access`: who may call, and what each method demands.
+//! - `admission`: how a pod shares out its CPU and memory, and what it refuses.
 //! - `rest`: the same services as JSON over HTTP, routed by the protos' own annotations.
 //! - `status`: the one place where errors become gRPC statuses.
 //!
@@ -14,9 +15,10 @@
 
 mod access;
 mod admin;
+mod admission;
 mod health;
 mod json;
-mod oversize;
+mod reflection;
 mod rest;
 mod spanner;
 mod status;
@@ -28,18 +30,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use toji_database::{Databases, limits};
-use toji_env::{Env, Instant};
+use toji_env::{Closer, Env, Instant};
 use toji_proto::google::longrunning::operations_server::OperationsServer;
 use toji_proto::google::spanner::admin::database::v1::database_admin_server::DatabaseAdminServer;
 use toji_proto::google::spanner::admin::instance::v1::instance_admin_server::InstanceAdminServer;
 use toji_proto::google::spanner::v1::spanner_server::SpannerServer;
 use toji_proto::toji::v1::transfer_server::TransferServer;
+use tokio::task::JoinSet;
 use tonic::codec::CompressionEncoding::Gzip;
 use tonic::service::Routes;
 use tonic_health::pb::health_server::HealthServer;
 
 pub use crate::access::{Credentials, Gate, Guarded};
-use crate::oversize::Explained;
+pub use crate::admission::Turnstile;
+use crate::admission::{Admission, Intake};
 pub use crate::rest::{is_address, refusal};
 use crate::spanner::{OpenTransactions, PooledSessions};
 
@@ -48,7 +52,7 @@ const MAX_MESSAGE_BYTES: usize = limits::COMMIT_BYTES.most / 2 * 3;
 
 const MAX_ADMIN_BYTES: usize = 2 * limits::REQUEST_BYTES.most;
 
-pub type SpannerService = Explained<SpannerServer<Guarded>>;
+pub type SpannerService = Intake<SpannerServer<Guarded>>;
 
 pub struct Config {
     /// The instance's present size.
@@ -66,6 +70,7 @@ pub struct Services {
     config: Config,
     transactions: OpenTransactions,
     sessions: PooledSessions,
+    admission: Admission,
 }
 
 impl Deref for Api {
@@ -76,11 +81,24 @@ impl Deref for Api {
     }
 }
 
+/// The intake holds each request to its own limit.
+macro_rules! serve {
+    ($api:ident, $server:ident) => {{
+        let service = $server::new(Guarded($api.clone())).accept_compressed(Gzip);
+        Intake {
+            api: $api.clone(),
+            service: service.max_decoding_message_size(usize::MAX),
+            closer: None,
+        }
+    }};
+}
+
 impl Api {
     pub fn new(env: Env, databases: Databases, config: Config) -> Self {
         let (transactions, sessions) = Default::default();
         Self(Arc::new(Services {
             started: env.now(),
+            admission: Admission::new(databases.clone()),
             env,
             databases,
             config,
@@ -91,30 +109,22 @@ impl Api {
 
     /// For the public port, and for the internal one, where other pods forward calls.
     pub fn grpc_routes(&self) -> Routes {
-        let reflection = || {
-            tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(toji_proto::DESCRIPTORS)
-                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-        };
-        let public = |builder| {
-            json::SERVICES
-                .into_iter()
-                .chain(["grpc.health.v1.Health"])
-                .fold(builder, tonic_reflection::server::Builder::with_service_name)
-        };
-        let built = "the descriptors were compiled with this program";
         let transfer = TransferServer::new(Guarded(self.clone()));
-        self.spanner_routes()
+        let routes = self
+            .spanner_routes()
             .add_service(transfer.max_decoding_message_size(self.max_request_bytes()))
-            .add_service(HealthServer::new(self.clone()))
-            .add_service(public(reflection()).build_v1().expect(built))
-            .add_service(public(reflection()).build_v1alpha().expect(built))
+            .add_service(HealthServer::new(self.clone()));
+        reflection::add_to(routes)
     }
 
-    /// The service that takes nearly every call, for a server that wants to reach it directly.
-    pub fn spanner_service(&self) -> SpannerService {
-        let service = SpannerServer::new(Guarded(self.clone())).accept_compressed(Gzip);
-        Explained::new(self, service, SpannerServer::max_decoding_message_size)
+    /// The service that takes nearly every call, for a connection that wants to reach it directly.
+    pub fn spanner_service(&self, closer: Option<Closer>) -> SpannerService {
+        Intake { closer, ..serve!(self, SpannerServer) }
+    }
+
+    /// It turns while [`Self::run`] is running.
+    pub fn turnstile(&self) -> &Turnstile {
+        &self.admission.turnstile
     }
 
     fn max_request_bytes(&self) -> usize {
@@ -122,19 +132,10 @@ impl Api {
     }
 
     fn spanner_routes(&self) -> Routes {
-        macro_rules! serve {
-            ($server:ident) => {
-                Explained::new(
-                    self,
-                    $server::new(Guarded(self.clone())).accept_compressed(Gzip),
-                    $server::max_decoding_message_size,
-                )
-            };
-        }
-        Routes::new(self.spanner_service())
-            .add_service(serve!(DatabaseAdminServer))
-            .add_service(serve!(InstanceAdminServer))
-            .add_service(serve!(OperationsServer))
+        Routes::new(self.spanner_service(None))
+            .add_service(serve!(self, DatabaseAdminServer))
+            .add_service(serve!(self, InstanceAdminServer))
+            .add_service(serve!(self, OperationsServer))
     }
 
     /// The REST form of the services, under `/v1/`.
@@ -153,6 +154,9 @@ impl Api {
                     api.sessions.forget_idle(api.env.now());
                 }
             };
+            // A task of its own, since it yields at every turn.
+            let (mut turning, turnstile) = (JoinSet::new(), api.turnstile().clone());
+            turning.spawn(async move { turnstile.run().await });
             futures::join!(sweep, api.databases.run());
         }
     }

@@ -123,6 +123,11 @@ impl Databases {
         self.0.write_memory.resize(memory_bytes / 8 * 3);
     }
 
+    /// For the writes of all open transactions together.
+    pub fn transaction_memory_bytes(&self) -> usize {
+        self.0.write_memory.most_bytes()
+    }
+
     /// The most that one commit can hold on this pod.
     pub fn max_commit_bytes(&self) -> usize {
         self.0.write_memory.most_bytes().min(limits::COMMIT_BYTES.most)

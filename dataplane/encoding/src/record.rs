@@ -26,9 +26,9 @@ pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
 pub fn append<T: Serialize + ?Sized>(out: &mut Vec<u8>, value: &T) {
     const INFALLIBLE: &str = "plain data always encodes";
     // Measuring first costs less than growing a buffer full of rows.
-    out.reserve_exact(1 + postcard::experimental::serialized_size(value).expect(INFALLIBLE));
+    out.reserve_exact(1 + postcard::serialized_size(value).expect(INFALLIBLE));
     out.push(VERSION);
-    postcard::to_io(value, out).expect(INFALLIBLE);
+    postcard::to_extend(value, out).expect(INFALLIBLE);
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {

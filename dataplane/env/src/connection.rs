@@ -6,7 +6,7 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -14,6 +14,7 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout};
 use tonic::transport::server::Connected;
 
 const OUTBOX_BYTES: usize = 128 << 10;
@@ -21,6 +22,9 @@ const OUTBOX_BYTES: usize = 128 << 10;
 const KEPT_BYTES: usize = 64 << 10;
 /// How long a connection that has been dropped waits for its peer to take the last bytes.
 const LINGER: Duration = Duration::from_secs(5);
+
+/// A peer that takes no byte for so long has gone, or will never read.
+const STALL_LIMIT: Duration = Duration::from_secs(60);
 
 pub struct Connection {
     reader: Pin<Box<dyn AsyncRead + Send>>,
@@ -36,6 +40,35 @@ struct Outbox {
     ending: Option<Result<(), io::ErrorKind>>,
     sender: Option<Waker>,
     writer: Option<Waker>,
+    reader: Option<Waker>,
+    last_heard: Option<Instant>,
+}
+
+/// Ends a connection from outside, as if its peer had reset it.
+#[derive(Clone)]
+pub struct Closer(Weak<Mutex<Outbox>>);
+
+impl Closer {
+    pub fn close(&self) {
+        if let Some(outbox) = self.0.upgrade() {
+            outbox.lock().end(Err(io::ErrorKind::ConnectionAborted));
+        }
+    }
+
+    /// `None` once it has ended.
+    pub(crate) fn last_heard(&self) -> Option<Instant> {
+        let outbox = self.0.upgrade()?;
+        let outbox = outbox.lock();
+        outbox.last_heard.filter(|_| outbox.ending.is_none())
+    }
+}
+
+impl Outbox {
+    fn end(&mut self, ending: Result<(), io::ErrorKind>) {
+        self.ending = Some(ending);
+        wake(&mut self.writer);
+        wake(&mut self.reader);
+    }
 }
 
 impl Connection {
@@ -45,7 +78,8 @@ impl Connection {
             impl AsyncWrite + Send + Unpin + 'static,
         ),
     ) -> Self {
-        let (outbox, (_dropped, dropped)) = (Arc::<Mutex<Outbox>>::default(), oneshot::channel());
+        let outbox = Outbox { last_heard: Some(Instant::now()), ..Outbox::default() };
+        let (outbox, (_dropped, dropped)) = (Arc::new(Mutex::new(outbox)), oneshot::channel());
         let shared = outbox.clone();
         tokio::spawn(async move {
             let ending = tokio::select! {
@@ -53,9 +87,7 @@ impl Connection {
                 result = send(&shared, writer) => result.map_err(|error| error.kind()),
                 () = dropped.then(|_| tokio::time::sleep(LINGER)) => return,
             };
-            let mut outbox = shared.lock();
-            outbox.ending = Some(ending);
-            wake(&mut outbox.writer);
+            shared.lock().end(ending);
         });
         Self { reader: Box::pin(reader), outbox, names: None, _dropped }
     }
@@ -68,6 +100,10 @@ impl Connection {
     /// The DNS names in the client's verified certificate. `None` unless it was accepted by TLS.
     pub fn client_names(&self) -> Option<&[String]> {
         self.names.as_deref()
+    }
+
+    pub fn closer(&self) -> Closer {
+        Closer(Arc::downgrade(&self.outbox))
     }
 
     fn close(&self) {
@@ -94,8 +130,8 @@ async fn send(outbox: &Mutex<Outbox>, mut socket: impl AsyncWrite + Unpin) -> io
         if bytes.is_empty() {
             return socket.shutdown().await;
         }
-        socket.write_all(&bytes).await?;
-        socket.flush().await?;
+        let write = async { socket.write_all(&bytes).await.and(socket.flush().await) };
+        timeout(STALL_LIMIT, write).await??;
         bytes.clear();
         bytes.shrink_to(KEPT_BYTES);
     }
@@ -123,7 +159,16 @@ impl AsyncRead for Connection {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        self.reader.as_mut().poll_read(context, buffer)
+        let read = self.reader.as_mut().poll_read(context, buffer);
+        let mut outbox = self.outbox.lock();
+        match (&read, outbox.ending) {
+            (_, Some(Err(io::ErrorKind::ConnectionAborted))) | (Poll::Pending, Some(Err(_))) => {
+                return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
+            }
+            (Poll::Pending, _) => outbox.reader = Some(context.waker().clone()),
+            (Poll::Ready(_), _) => outbox.last_heard = Some(Instant::now()),
+        }
+        read
     }
 }
 

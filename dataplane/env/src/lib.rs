@@ -2,7 +2,7 @@
 //! simulator can run the same code with all four under its control.
 //!
 //! An [`Env`] is one pod's world. [`Env::real`] is the machine's, and the `simulated` feature
-//! adds one on turmoil. Monotonic time is Tokio's in both, so `tokio::time` may be used directly.
+//! adds one that a seed decides. Monotonic time is Tokio's in both, so `tokio::time` may be used directly.
 //! [`peers`] carries calls between pods over the network, and [`tls`] protects the real one.
 
 mod connection;
@@ -17,12 +17,12 @@ pub mod tls;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use connection::Connection;
+pub use connection::{Closer, Connection};
 pub use disk::{AppendFile, Disk, Scratch};
 pub use network::{Audience, Listener, Network};
 use parking_lot::Mutex;
+use rand::Rng;
 use rand::rngs::SmallRng;
-use rand::{RngCore, SeedableRng};
 pub use real::LocalDisk;
 use toji_encoding::Timestamp;
 use tokio::sync::watch;
@@ -49,7 +49,7 @@ impl Env {
     pub fn secured(tls: watch::Receiver<Tls>) -> Self {
         Self(Arc::new(World {
             wall_clock: Box::new(real::wall_clock),
-            random: Mutex::new(SmallRng::from_os_rng()),
+            random: Mutex::new(rand::make_rng()),
             network: Arc::new(real::Tcp(tls)),
             has_threads: true,
         }))

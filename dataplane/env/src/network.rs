@@ -1,14 +1,16 @@
+use std::cmp::Reverse;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
 use hyper_util::rt::TokioIo;
 use tonic::transport::{Channel, Endpoint, Uri};
 use tower::util::BoxCloneService;
 
-use crate::{Connection, Env};
+use crate::{Closer, Connection, Env};
 
 /// Addresses are `host:port`.
 #[async_trait]
@@ -29,6 +31,23 @@ pub struct Listener {
     /// The address that was bound, with its real port.
     pub address: String,
     pub connections: BoxStream<'static, io::Result<Connection>>,
+}
+
+impl Listener {
+    /// Keeps about `most` connections open, by closing those that have been silent the longest.
+    pub fn limited(self, most: impl Fn() -> usize + Send + 'static) -> Self {
+        let mut open = Vec::<Closer>::new();
+        let make_room = move |connection: &Connection| {
+            let most = most();
+            // In batches, so that a connection costs no pass over all the others.
+            if open.len() > most + most / 8 {
+                open.sort_by_cached_key(|closer| Reverse(closer.last_heard()));
+                open.drain(most..).for_each(|closer| closer.close());
+            }
+            open.push(connection.closer());
+        };
+        Self { connections: self.connections.inspect_ok(make_room).boxed(), ..self }
+    }
 }
 
 impl Env {

@@ -43,6 +43,7 @@ pub enum Service {
     Echo = 9,
     Statistics = 10,
     History = 11,
+    Spare = 12,
 }
 
 /// Heartbeats and timestamps have a connection of their own, so that rows never delay them.

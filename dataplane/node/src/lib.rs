@@ -28,7 +28,7 @@ pub use activity::{Activity, ActivityLog, Contended, LockRequest, Waits, Work};
 pub use batcher::Batcher;
 use bytes::Bytes;
 pub use ids::{CatalogVersion, CommitName, Outcome, Stamp, Ticket, TxnId};
-pub use leader::Leader;
+pub use leader::{Inventory, Leader};
 pub use link::{Link, Report, Traffic, poll, warm};
 pub use locks::Mode as LockMode;
 pub use node::{Config, Holdings, Node};

@@ -1,11 +1,12 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 use toji_encoding::Timestamp;
 use toji_env::peers::{Lane, Peers, Service};
 use toji_replication::{LogId, Route};
-use toji_storage::Tree;
+use toji_storage::{Store, Tree};
 
 use crate::calls::Call;
 use crate::{Error, Node, Page, Rows, Sample, Stamp};
@@ -86,4 +87,18 @@ pub async fn poll(peers: &Peers, address: &str, mean_calls: u64) -> Option<Repor
 /// Has a pod read these keys through these views, so that it has their blocks in its cache.
 pub async fn warm(peers: &Peers, address: &str, trees: &[Tree], keys: &[Bytes]) {
     peers.call::<_, ()>(address, Lane::Rows, Service::Warm, &(trees, keys)).await.ok();
+}
+
+/// Lets the pods at `addresses` mend damaged files from each other's caches.
+pub(crate) fn share_spares(peers: &Peers, store: &Store, addresses: Arc<[Arc<str>]>) {
+    let own = store.clone();
+    peers.handle(Service::Spare, move |(file, place)| own.clone().spare(file, place));
+    let peers = peers.clone();
+    store.find_spares_with(move |file, place| {
+        let ask = |address: &Arc<str>| {
+            peers.call::<_, Option<Bytes>>(address, Lane::Rows, Service::Spare, &(file, place))
+        };
+        let answers = join_all(addresses.iter().map(ask));
+        Box::pin(async { answers.await.into_iter().flatten().flatten().collect() })
+    });
 }

@@ -14,6 +14,7 @@ use toji_storage::{Memtable, Run, Sizes, Store, Tree};
 use tokio::sync::watch;
 
 use crate::calls::{Barrier, Call, Request};
+use crate::link::share_spares;
 use crate::read::Reader;
 use crate::sampler::Sampler;
 use crate::state::{Shared, State};
@@ -105,6 +106,7 @@ impl Node {
                 }),
             });
             node.answer_peers(peers);
+            share_spares(peers, &node.reader.store, node.config.addresses.clone());
             Ok(node)
         })
     }

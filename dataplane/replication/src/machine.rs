@@ -66,8 +66,12 @@ impl Snapshots {
 
 async fn load(disk: &dyn Disk) -> io::Result<Option<Snapshot>> {
     let Some(contents) = disk.read(SNAPSHOT_FILE).await? else { return Ok(None) };
-    let (last_log_id, last_membership, snapshot) = record::decode_checked(&contents)
-        .map_err(|error| io::Error::other(format!("the log's snapshot is unreadable: {error}")))?;
+    let (last_log_id, last_membership, snapshot) =
+        record::decode_checked(&contents).map_err(|error| {
+            let is_newer = matches!(error, toji_encoding::Error::UnknownVersion(_));
+            let kind = if is_newer { io::ErrorKind::Other } else { io::ErrorKind::InvalidData };
+            io::Error::new(kind, format!("the log's {SNAPSHOT_FILE} is unreadable: {error}"))
+        })?;
     Ok(Some(Snapshot { meta: SnapshotMetaOf::<Types> { last_log_id, last_membership }, snapshot }))
 }
 

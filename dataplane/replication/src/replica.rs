@@ -59,7 +59,8 @@ pub struct Standing {
 }
 
 impl Replica {
-    /// `addresses` are those of all the log's pods, `own.address` among them.
+    /// `addresses` are those of all the log's pods, `own.address` among them. It fails with
+    /// [`io::ErrorKind::InvalidData`] if the disk's copy is damaged.
     ///
     /// Large futures are boxed at each crate's edge, or every crate above would compile them again.
     pub fn open<'a>(
@@ -79,6 +80,8 @@ impl Replica {
                 election_timeout_max: millis(ELECTION_TIMEOUT_MAX),
                 install_snapshot_timeout: 30_000,
                 enable_pre_vote: Some(true),
+                // Damage to a follower's very last frame looks like a torn write, and drops it.
+                allow_log_reversion: Some(true),
                 backoff: Some("100ms".into()),
                 snapshot_policy: SnapshotPolicy::Never,
                 max_in_snapshot_log_to_keep: 0,
@@ -192,12 +195,14 @@ impl Replica {
     pub fn standing(&self) -> Standing {
         let metrics = self.raft.metrics();
         let metrics = metrics.borrow_watched();
+        let quorums = metrics.membership_config.membership().get_joint_config();
         let matched = metrics.replication.iter().flat_map(|all| all.values());
         let least = matched.map(|id| id.map_or(0, |id| id.index)).min();
         Standing {
             follower_lag: metrics.last_log_index.zip(least).map_or(0, |(a, b)| a.saturating_sub(b)),
             leader_changes: self.leader_changes.load(Ordering::Relaxed),
-            is_voter: metrics.membership_config.voter_ids().any(|id| id == self.own.id),
+            // While its vote passes from a lost disk, the log could not bear to lose another.
+            is_voter: !quorums.is_empty() && quorums.iter().all(|ids| ids.contains(&self.own.id)),
             term: metrics.current_term,
             first_index: metrics.purged.map_or(0, |id| id.index + 1),
         }

@@ -10,7 +10,7 @@ use hyper::body::Incoming;
 use hyper::server::conn::http2::Builder;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use toji_api::{Api, Credentials, Gate};
+use toji_api::{Api, Credentials, Gate, Turnstile};
 use toji_env::{Connection, Listener};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
@@ -20,13 +20,13 @@ use tower::Service;
 
 use crate::isolation::Isolation;
 use crate::shedding::Shedder;
-use crate::turnstile::Turnstile;
 
 const SPANNER_PATH: &str = "/google.spanner.v1.Spanner/";
 /// A probe, which needs no credential.
 const HEALTH_PATH: &str = "/grpc.health.v1.Health/Check";
 const WINDOW_BYTES: u32 = 4 << 20;
-const MAX_CALLS_PER_CONNECTION: u32 = 4096;
+/// Further calls wait in their client, which costs the pod nothing.
+const MAX_CALLS_PER_CONNECTION: u32 = 1024;
 /// Clients come straight back from a refusal, so a pod that is cut off lets them wait for it.
 const REFUSAL_DELAY: Duration = Duration::from_secs(1);
 /// The calls on such a pod are ended after this, for their clients to send them to another.
@@ -47,14 +47,11 @@ impl Port {
     /// Serves until `stop`, and then until the calls under way have finished.
     pub async fn serve(self, mut listener: Listener, mut stop: BoxFuture<'static, ()>) {
         let (stopping, mut connections) = (watch::Sender::new(()), JoinSet::new());
-        let (turnstile, mut turning) = (Turnstile::default(), JoinSet::new());
-        turning.spawn(turnstile.clone().run());
         loop {
             tokio::select! {
                 Some(accepted) = listener.connections.next() => {
                     let Ok(connection) = accepted else { continue };
-                    let (port, turnstile) = (self.clone(), turnstile.clone());
-                    connections.spawn(port.serve_connection(connection, turnstile, stopping.subscribe()));
+                    connections.spawn(self.clone().serve_connection(connection, stopping.subscribe()));
                 }
                 Some(_) = connections.join_next() => {}
                 () = &mut stop => break,
@@ -64,12 +61,7 @@ impl Port {
         connections.join_all().await;
     }
 
-    async fn serve_connection(
-        self,
-        connection: Connection,
-        turnstile: Turnstile,
-        mut stopping: watch::Receiver<()>,
-    ) {
+    async fn serve_connection(self, connection: Connection, mut stopping: watch::Receiver<()>) {
         let refuses = timeout(REFUSAL_DELAY, self.isolation.ends()).await.is_err();
         let has_refused = Notify::new();
         let tally = self.shedder.as_ref().map(|shedder| shedder.add_connection());
@@ -80,7 +72,7 @@ impl Port {
             }
         };
         let gate = self.credentials.map(|all| Gate::new(all, connection.client_names()));
-        let spanner = self.api.as_ref().map(Api::spanner_service);
+        let spanner = self.api.as_ref().map(|api| api.spanner_service(Some(connection.closer())));
         let dispatch = |mut request: hyper::Request<Incoming>| {
             let admitted = match &gate {
                 _ if refuses => {
@@ -93,17 +85,17 @@ impl Port {
             if let Err(refusal) = admitted
                 && request.uri().path() != HEALTH_PATH
             {
-                return futures::future::ok(refusal.into_http()).boxed().right_future();
+                return futures::future::ok(refusal.into_http()).boxed();
             }
             match &spanner {
                 Some(spanner) if request.uri().path().starts_with(SPANNER_PATH) => {
                     tally.iter().for_each(|tally| tally.count_call());
-                    spanner.clone().call(request).left_future()
+                    spanner.clone().call(request)
                 }
-                _ => self.routes.clone().call(request).boxed().right_future(),
+                _ => self.routes.clone().call(request).boxed(),
             }
         };
-        let served = Builder::new(turnstile)
+        let served = Builder::new(Spawner(self.api.as_ref().map(|api| api.turnstile().clone())))
             .timer(TokioTimer::new())
             .keep_alive_interval(Duration::from_secs(30))
             .initial_stream_window_size(WINDOW_BYTES)
@@ -151,5 +143,18 @@ impl Port {
             () = to_the_end => {}
             Some(()) = revoked => {}
         }
+    }
+}
+
+/// Clients' calls take turns. Those of other pods do not.
+#[derive(Clone)]
+struct Spawner(Option<Turnstile>);
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Spawner {
+    fn execute(&self, call: F) {
+        match &self.0 {
+            Some(turnstile) => tokio::spawn(turnstile.pace(call)),
+            None => tokio::spawn(call),
+        };
     }
 }

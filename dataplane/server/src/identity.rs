@@ -25,14 +25,18 @@ pub struct Identity {
 }
 
 impl Identity {
+    pub fn new(env: &Env, config: &Config) -> Self {
+        let member = Member { id: env.random(), address: config.address().to_owned() };
+        Self { format: FORMAT, node: config.node(), member, place: None, next_id: None }
+    }
+
     pub async fn load(env: &Env, disk: &dyn Disk, config: &Config) -> io::Result<Self> {
         let (node, address) = (config.node(), config.address());
         let Some(contents) = disk.read(FILE).await? else {
             if !toji_replication::files(disk).await?.is_empty() {
                 return Err(io::Error::other(format!("it has a log, but no {FILE}")));
             }
-            let member = Member { id: env.random(), address: address.to_owned() };
-            let identity = Self { format: FORMAT, node, member, place: None, next_id: None };
+            let identity = Self::new(env, config);
             return identity.save(disk).await.map(|()| identity);
         };
         let identity = serde_json::from_slice::<Self>(&contents)

@@ -8,6 +8,7 @@
 //! A disk whose claim is over, by a clean stop or by the user's word, counts as a new one. Its log
 //! is erased only when it has a place under a later claim.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -45,6 +46,7 @@ pub struct Joiner<'a> {
 
 impl Joiner<'_> {
     pub async fn join(&self, readiness: &Readiness) -> Result<Place, Error> {
+        self.peers.set_claim(0);
         let mut identity = Identity::load(self.env, self.disk, self.config).await?;
         let greeting = Arc::new(Mutex::new(identity.clone()));
         let answer = greeting.clone();
@@ -87,6 +89,22 @@ impl Joiner<'_> {
         }
         self.peers.set_claim(claim.number);
         Ok(Place { member: identity.member, founding, claim })
+    }
+
+    /// Makes this disk a new one, but only if the node's other pods have a leader without it.
+    /// Otherwise what is left of its log may be the only copy, and it waits a little.
+    pub async fn give_up_log(&self, damage: &io::Error, readiness: &Readiness) -> io::Result<()> {
+        readiness.set(Err(Reason::LogDamaged.because(format!(
+            "{damage}. This pod will copy the log once the node's other two have a leader"
+        ))));
+        let others = self.config.peers();
+        let reports = join_all(others.iter().map(|other| toji_node::poll(self.peers, other, 0)));
+        if !reports.await.into_iter().flatten().any(|report| report.is_leader) {
+            self.env.sleep(4 * RETRY_EVERY).await;
+            return Ok(());
+        }
+        tracing::error!(%damage, "a damaged log is being replaced by the leader's");
+        Identity::new(self.env, self.config).save(self.disk).await
     }
 
     async fn is_free(&self, identity: &Identity) -> Result<bool, NotReady> {

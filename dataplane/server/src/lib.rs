@@ -18,7 +18,6 @@ mod join;
 mod pod;
 mod shedding;
 mod status;
-mod turnstile;
 
 use std::io;
 

@@ -1,4 +1,5 @@
 use std::future::Future;
+use std::io::ErrorKind;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use toji_cluster::{Claims, Contact};
 use toji_database::Databases;
 use toji_env::peers::Peers;
 use toji_env::{Audience, Disk, Env, Listener};
+use toji_node::Inventory;
 use toji_proto::toji::v1::Budget;
 use toji_proto::toji::v1::PodStatus;
 use toji_proto::toji::v1::control_server::ControlServer;
@@ -32,6 +34,9 @@ use crate::{Config, Error, http};
 
 /// How long a stopping pod waits for its calls to finish.
 const DRAIN_LIMIT: Duration = Duration::from_secs(10);
+
+/// An idle connection takes about a sixth of this.
+const MEMORY_PER_CONNECTION: usize = 256 << 10;
 
 pub struct Pod {
     shared: Arc<Shared>,
@@ -139,6 +144,11 @@ impl Pod {
         self.shared.status()
     }
 
+    /// What the node has in its care, if this pod leads it.
+    pub fn inventory(&self) -> Option<Inventory> {
+        self.shared.engine()?.node.leader()?.inventory().ok()
+    }
+
     /// Waits, beside [`Self::run`], until the pod takes calls.
     pub async fn ready(&self) -> Databases {
         self.shared.readiness.wait().await;
@@ -161,6 +171,11 @@ impl Pod {
     async fn serve(&self, mut stop: BoxFuture<'_, ()>) -> Result<(), Error> {
         let Listeners { public, http, internal } =
             self.listeners.lock().take().expect("a pod runs once");
+        let [public, http] = [public, http].map(|listener| {
+            let shared = self.shared.clone();
+            listener
+                .limited(move || shared.budget.lock().memory_bytes as usize / MEMORY_PER_CONNECTION)
+        });
         let mut servers = JoinSet::new();
         servers.spawn(http::serve(http, self.shared.clone()).map(drop));
         if let Some(listener) = internal {
@@ -216,18 +231,21 @@ impl Pod {
     async fn open(&self) -> Result<Arc<Engine>, Error> {
         let Self { shared, env, disk, claims, peers, .. } = self;
         let (config, contact) = (&shared.config, &shared.contact);
-        let place = Joiner { env, config, disk: &**disk, peers, claims, contact, since: env.now() }
-            .join(&shared.readiness)
-            .await?;
-        shared.formats.check(&shared.readiness).await?;
-        let engine = Engine::open(
-            env,
-            config,
-            (disk.clone(), claims.clone()),
-            (peers, contact.clone()),
-            place,
-        )
-        .await?;
+        let joiner =
+            Joiner { env, config, disk: &**disk, peers, claims, contact, since: env.now() };
+        let engine = loop {
+            let place = joiner.join(&shared.readiness).await?;
+            shared.formats.check(&shared.readiness).await?;
+            let (stores, others) = ((disk.clone(), claims.clone()), (peers, contact.clone()));
+            match Engine::open(env, config, stores, others, place).await {
+                Err(damage)
+                    if damage.kind() == ErrorKind::InvalidData && config.peers().len() > 1 =>
+                {
+                    joiner.give_up_log(&damage, &shared.readiness).await?;
+                }
+                opened => break opened?,
+            }
+        };
         shared.routes.get_or_init(|| ApiRoutes {
             grpc: engine.api.grpc_routes().into_axum_router(),
             rest: engine.api.http_router(),

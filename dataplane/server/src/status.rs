@@ -11,6 +11,7 @@ pub enum Reason {
     PrefixClaimed,
     Superseded,
     VolumesLost,
+    LogDamaged,
     WaitingForPeers,
     CatchingUp,
     NoLeader,

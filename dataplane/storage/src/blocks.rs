@@ -18,6 +18,7 @@ use tokio::sync::Semaphore;
 use crate::block::Block;
 use crate::disk_cache::DiskCache;
 use crate::file::{self, BLOCK_BYTES, Place};
+use crate::spares::Spares;
 use crate::{Error, FileName};
 
 const STRETCH_BLOCKS: usize = 64;
@@ -45,6 +46,7 @@ pub struct Blocks {
     cache: Cache<Key, Bytes>,
     cache_bytes: AtomicUsize,
     pub disk: Option<Arc<DiskCache>>,
+    pub spares: Spares,
     recent_misses: Mutex<VecDeque<Key>>,
     /// Readers that miss the same key take turns, so only the first asks the bucket.
     turns: Vec<tokio::sync::Mutex<()>>,
@@ -71,6 +73,7 @@ impl Blocks {
             cache,
             cache_bytes: cache_bytes.into(),
             disk,
+            spares: Spares::default(),
             recent_misses: Mutex::default(),
             turns,
             fetching_bytes: Semaphore::new(most_fetching_bytes),
@@ -189,16 +192,36 @@ impl Blocks {
             }
         }
         self.reads.bucket.fetch_add(1, Ordering::Relaxed);
-        let bytes =
-            self.bucket.get_range(&file.path(), range.clone()).await.map_err(
-                |error| match error {
-                    object_store::Error::NotFound { .. } => Error::Missing(file),
-                    error => error.into(),
-                },
-            )?;
-        let blocks = load(file, places, &bytes)?;
-        self.disk.iter().for_each(|disk| disk.offer(file, range.start, bytes.clone()));
-        Ok(blocks)
+        let mut mended_until = 0;
+        loop {
+            let bytes = self.bucket.get_range(&file.path(), range.clone()).await;
+            let bytes = bytes.map_err(|error| match error {
+                object_store::Error::NotFound { .. } => Error::Missing(file),
+                error => error.into(),
+            })?;
+            match load(file, places, &bytes) {
+                Ok(blocks) => {
+                    self.disk.iter().for_each(|disk| disk.offer(file, range.start, bytes.clone()));
+                    return Ok(blocks);
+                }
+                Err(error @ Error::Damaged { offset, .. }) if offset >= mended_until => {
+                    let place = places[places.partition_point(|place| place.offset < offset)];
+                    Box::pin(self.spares.mend(&*self.bucket, file, place, error)).await?;
+                    mended_until = place.end();
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// A block as it is stored, if either cache has it.
+    pub async fn spare(&self, file: FileName, place: Place) -> Option<Bytes> {
+        let Some(block) = self.cached(file, place) else {
+            return self.disk.as_ref()?.get(file, place.offset..place.end()).await;
+        };
+        let mut stored = Vec::new();
+        file::store(&mut stored, &block.0);
+        Some(stored.into())
     }
 }
 

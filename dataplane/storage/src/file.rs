@@ -108,7 +108,7 @@ impl Section {
     }
 }
 
-fn store(out: &mut Vec<u8>, block: &[u8]) -> Place {
+pub fn store(out: &mut Vec<u8>, block: &[u8]) -> Place {
     let offset = out.len();
     let compressed = lz4_flex::block::compress_prepend_size(block);
     let worthwhile = compressed.len() < block.len() - block.len() / 8;

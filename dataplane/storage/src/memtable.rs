@@ -12,9 +12,9 @@ use crate::{RangeDelete, Version};
 const OVERHEAD_BYTES: usize = 160;
 
 /// Most keys lie within the tree's own nodes, so a search misses the processor's cache less often.
-type Key = SmallVec<[u8; 32]>;
+type Key = SmallVec<u8, 32>;
 /// A key's versions, oldest first.
-type Versions = SmallVec<[Version; 1]>;
+type Versions = SmallVec<Version, 1>;
 
 /// The versions that are not in a file yet. Only the log writes to it, so it has no lock of its own.
 #[derive(Debug, Clone, Default)]
@@ -31,7 +31,7 @@ impl Memtable {
 
     pub fn insert(&mut self, key: &[u8], version: Version) {
         self.bytes += size(key, &version);
-        let versions = self.rows.entry(Key::from_slice(key)).or_default();
+        let versions = self.rows.entry(Key::from(key)).or_default();
         match versions.binary_search_by_key(&version.timestamp, |own| own.timestamp) {
             Ok(same) => versions[same] = version,
             Err(place) => versions.insert(place, version),
@@ -73,7 +73,7 @@ impl Memtable {
     /// Drops all within `range`. The size stays, since the log still holds those writes.
     pub fn forget(&mut self, range: &KeyRange) {
         self.rows
-            .extract_if(Key::from_slice(&range.start)..Key::from_slice(&range.end), |_, _| true)
+            .extract_if(Key::from(&range.start[..])..Key::from(&range.end[..]), |_, _| true)
             .for_each(drop);
         let outside = |RangeDelete { range: own, timestamp }| {
             own.without(range).map(move |range| RangeDelete { range, timestamp })

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use object_store::memory::InMemory;
 use object_store::{ObjectStore, ObjectStoreExt};
 use rand::rngs::SmallRng;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use toji_encoding::key::{self, DatabaseId, Direction, Part};
 use toji_encoding::{KeyRange, Timestamp};
 use toji_env::Env;
@@ -128,7 +128,8 @@ async fn reads_agree_with_a_model() {
             for key in (0..4).map(|_| random_key(random, database)).collect::<BTreeSet<_>>() {
                 let noise = (0..random.random_range(0..3000))
                     .map(|_| random.random::<u8>() % (seed as u8 * 20 + 1));
-                let value = Some(noise.collect::<Bytes>()).filter(|_| random.random_ratio(4, 5));
+                let noise: Bytes = noise.collect();
+                let value = random.random_ratio(4, 5).then_some(noise);
                 match &value {
                     Some(value) => state.insert(key.clone(), value.clone()),
                     None => state.remove(&key),

@@ -3,7 +3,7 @@
 mod codec;
 mod routes;
 
-use axum::body::{Body, to_bytes};
+use axum::body::{Body, HttpBody, to_bytes};
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, HOST, ORIGIN};
@@ -20,6 +20,7 @@ use tonic::Status;
 use tonic::service::Routes;
 
 use crate::access::{Credential, Gate};
+use crate::admission::weight;
 use crate::json::to_json;
 use crate::status::to_status;
 use crate::{Api, MAX_MESSAGE_BYTES};
@@ -33,9 +34,7 @@ pub fn router(services: Routes, api: Api) -> axum::Router {
 }
 
 async fn handle(State((services, api)): State<(Routes, Api)>, request: Request) -> Response {
-    call(services, request, api.max_request_bytes())
-        .await
-        .map_or_else(refusal, |body| respond(StatusCode::OK, body))
+    call(services, request, &api).await.map_or_else(refusal, |body| respond(StatusCode::OK, body))
 }
 
 /// An error in its REST form.
@@ -47,9 +46,9 @@ fn respond(status: StatusCode, body: Body) -> Response {
     (status, [(CONTENT_TYPE, "application/json; charset=utf-8")], body).into_response()
 }
 
-async fn call(services: Routes, request: Request, max_bytes: usize) -> Result<Body, Status> {
+async fn call(services: Routes, request: Request, api: &Api) -> Result<Body, Status> {
     let (head, body) = request.into_parts();
-    let (route, message) = read_request(&head, body, max_bytes).await.map_err(to_status)?;
+    let (route, message) = read_request(&head, body, api).await.map_err(to_status)?;
     let mut request = tonic::Request::new(message);
     let headers = HEADERS
         .iter()
@@ -78,7 +77,9 @@ async fn call(services: Routes, request: Request, max_bytes: usize) -> Result<Bo
             .message()
             .await?
             .ok_or_else(|| Status::internal("The method gave no answer"))?;
-        return Ok(print(answer)?.to_string().into());
+        let text = print(answer)?.to_string();
+        drop(answers);
+        return Ok(api.admission.hold_result(text.into()).await.map_err(to_status)?.into());
     }
     let revoked = Box::pin(async move { Gate::until_revoked(&head.extensions).await });
     let answers = stream::unfold(Some((answers, revoked)), async |state| {
@@ -103,19 +104,25 @@ async fn call(services: Routes, request: Request, max_bytes: usize) -> Result<Bo
 async fn read_request(
     head: &Parts,
     body: Body,
-    max_bytes: usize,
+    api: &Api,
 ) -> Result<(&'static Route, DynamicMessage)> {
     refuse_other_origins(head)?;
     let path = percent_encoding::percent_decode_str(head.uri.path()).decode_utf8_lossy();
     let (route, name) = Route::find(head.method.as_str(), &path).ok_or_else(|| {
         Error::not_found(format!("No method is served at {} {path}", head.method))
     })?;
+    let (max_bytes, admission) = (api.max_request_bytes(), &api.admission);
+    let length =
+        body.size_hint().upper().map_or(max_bytes, |length| max_bytes.min(length as usize));
+    let arriving = admission.charge_request(length).await?;
     let body = to_bytes(body, max_bytes).await.map_err(|error| {
         let most = max_bytes >> 20;
         Error::invalid(format!(
             "Cannot read the request, of which this pod takes {most} MiB: {error}"
         ))
     })?;
+    drop(arriving);
+    let _parsing = admission.charge_request(weight::of_json(&body)).await?;
     let invalid =
         |error: serde_json::Error| Error::invalid(format!("Invalid JSON payload: {error}"));
     let given =

@@ -51,6 +51,7 @@ impl Api {
                         "A single-use transaction for a commit must be read-write",
                     ));
                 };
+                self.admission.enter(&message.request_options).await?;
                 self.wait_for_company(delay).await;
                 let (databases, database) = (self.databases.clone(), session.database.to_owned());
                 ToTheEnd::new(async move { databases.write(&database, &mutations, name).await })
@@ -125,6 +126,7 @@ impl Api {
         &self,
         request: BatchWriteRequest,
     ) -> Result<impl Stream<Item = BatchWriteResponse> + use<>> {
+        self.admission.enter(&request.request_options).await?;
         let database: Arc<str> = self.session(&request.session).await?.database.into();
         let groups = request.mutation_groups;
         if groups.is_empty() || groups.iter().any(|group| group.mutations.is_empty()) {

@@ -8,7 +8,6 @@ use tonic::metadata::MetadataValue;
 use tonic::transport::Channel;
 
 use super::open::forgotten;
-use super::tokens::TransactionId;
 use crate::status::{Reply, from_status};
 use crate::{MAX_MESSAGE_BYTES, Services};
 
@@ -18,12 +17,6 @@ pub type Pod = SpannerClient<Channel>;
 const FORWARDED: &str = "x-toji-forwarded";
 
 impl Services {
-    /// The id, if it is that of a read-write transaction which this pod does not hold.
-    pub(super) fn held_elsewhere(&self, id: Option<&[u8]>) -> Option<TxnId> {
-        let id = TransactionId::txn_id(id?)?;
-        (!self.transactions.contains(id)).then_some(id)
-    }
-
     /// The answer of the transaction's pod, or nothing if no pod can give one.
     pub(super) async fn forward<Q, A, F: Future<Output = Reply<A>>>(
         &self,

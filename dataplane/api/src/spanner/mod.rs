@@ -22,6 +22,7 @@ pub use sessions::PooledSessions;
 use toji_database::Result;
 use toji_proto::google::spanner::v1::spanner_server::Spanner;
 use toji_proto::google::spanner::v1::*;
+use tokens::TransactionId;
 pub use tokens::is_read_only_id;
 use tonic::{Request, Status};
 
@@ -30,10 +31,15 @@ use crate::status::{Reply, from_status, reply, to_status, unimplemented_methods}
 
 type Stream<T> = BoxStream<'static, Result<T, Status>>;
 
-/// Answers with another pod's reply, if the call is in a transaction that lives there.
+/// Answers with another pod's reply, if the call is in a transaction that lives there. One that is in
+/// no read-write transaction is new work, and waits for its turn.
 macro_rules! forward {
     ($api:ident.$method:ident($request:ident) $(, $convert:expr)?) => {
-        if let Some(id) = $api.held_elsewhere(selector::id_of(&$request.get_ref().transaction)) {
+        let id = selector::id_of(&$request.get_ref().transaction).and_then(TransactionId::txn_id);
+        if id.is_none() {
+            $api.admission.enter(&$request.get_ref().request_options).await.map_err(to_status)?;
+        }
+        if let Some(id) = id.filter(|&id| !$api.transactions.contains(id)) {
             let call = |mut pod: forward::Pod, request| async move { pod.$method(request).await };
             let answer = Box::pin($api.forward_statement(id, $request, call)).await;
             return reply(answer$(.map($convert))?);

@@ -138,6 +138,7 @@ impl Services {
         &self,
         request: &BeginTransactionRequest,
     ) -> Result<Transaction> {
+        self.admission.enter(&request.request_options).await?;
         let session = self.session(&request.session).await?;
         let options = request
             .options

@@ -35,6 +35,9 @@ pub struct Serve {
     /// For tests of upgrades: stand in for a release that has this stored format.
     #[arg(long, hide = true, env = "TOJI_NEWEST_FORMAT")]
     newest_format: Option<u32>,
+    /// For soak tests: keep old versions and outcomes for so many seconds, and not for an hour.
+    #[arg(long, hide = true, value_parser = clap::value_parser!(u64).range(12..))]
+    retention_seconds: Option<u64>,
 }
 
 impl Serve {
@@ -44,6 +47,9 @@ impl Serve {
         let membership = Some(Membership { node, peer_listen, advertise, peers, seeds });
         let mut config = Config { membership, ..options.config() };
         config.newest_format = self.newest_format.unwrap_or(config.newest_format);
+        if let Some(retention) = self.retention_seconds.map(Duration::from_secs) {
+            (config.cluster.retention, config.cluster.sweep_every) = (retention, retention / 12);
+        }
         let runtime = options.runtime()?;
         let result = runtime.block_on(async {
             let stop = stop_signal()?;

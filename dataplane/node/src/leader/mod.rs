@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLockReadGuard};
-use toji_encoding::record;
+use toji_encoding::{KeyRange, record};
 use toji_replication::{Replica, Tenure};
 use toji_storage::FileName;
 use tokio::sync::{Notify, mpsc, watch};
@@ -43,6 +43,13 @@ pub struct Leader {
     damaged_files: Mutex<BTreeSet<FileName>>,
     one_flush: tokio::sync::Mutex<()>,
     one_move: tokio::sync::Mutex<()>,
+}
+
+/// What a node has in its care.
+pub struct Inventory {
+    pub served: Vec<KeyRange>,
+    pub files: BTreeSet<FileName>,
+    pub prepared_transactions: usize,
 }
 
 impl Leader {
@@ -88,6 +95,16 @@ impl Leader {
 
     pub fn tenure(&self) -> &Tenure {
         &self.tenure
+    }
+
+    pub fn inventory(&self) -> Result<Inventory, Error> {
+        let state = self.state();
+        let served = state.splits().filter(|split| !split.is_leaving && !split.holds_outcomes());
+        self.check_lease().map(|()| Inventory {
+            served: served.map(|split| split.range.clone()).collect(),
+            files: state.files(),
+            prepared_transactions: state.prepared.len(),
+        })
     }
 
     /// A value that the log keeps for the layers above.

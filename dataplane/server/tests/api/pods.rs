@@ -1,6 +1,7 @@
 //! An instance of two nodes, as six real pods on a simulated network.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use toji_api::Api;
 use toji_database::{Bound, Databases};
 use toji_encoding::{KeyRange, Timestamp};
 use toji_env::Env;
-use toji_env::simulated::MemoryDisk;
+use toji_env::simulated::{MemoryDisk, Simulation, Switch, WallClock};
 use toji_proto::toji::v1::control_client::ControlClient;
 use toji_proto::toji::v1::{GetStatusRequest, MoveRangeRequest};
 use toji_server::{Config, Membership, Pod};
@@ -21,12 +22,15 @@ use tower::ServiceExt;
 use crate::world::{DATABASE, World};
 
 pub const NODES: [[&str; 3]; 2] = [["n1a", "n1b", "n1c"], ["n2a", "n2b", "n2c"]];
+const TICK: Duration = Duration::from_millis(4);
 const NEW_YEAR_2030: Timestamp = Timestamp(1_893_456_000_000_000);
 
-type Fault = Box<dyn FnOnce(&mut turmoil::Sim<'static>)>;
+type Fault = Box<dyn FnOnce(&Rc<Pods>, &mut Simulation)>;
 
-#[derive(Default)]
 pub struct Pods {
+    pub bucket: Arc<InMemory>,
+    switch: Switch,
+    disks: BTreeMap<&'static str, MemoryDisk>,
     /// For the simulator to carry out between two steps.
     faults: RefCell<Vec<Fault>>,
     /// Those of the first pod.
@@ -39,48 +43,49 @@ pub struct Pods {
 impl Pods {
     /// Runs a test on a database with this schema, all of it on the first node.
     pub fn test(schema: &'static str, test: impl AsyncFnOnce(&Self) + 'static) {
-        let mut sim = turmoil::Builder::new()
-            .rng_seed(1)
-            .simulation_duration(Duration::from_secs(300))
-            .max_message_latency(Duration::from_millis(4))
-            .tick_duration(Duration::from_millis(4))
-            .tcp_capacity(1 << 16)
-            .build();
-        let (pods, bucket) = (Rc::new(Self::default()), Arc::new(InMemory::new()));
-        for (node, names) in (1..).zip(NODES) {
-            for name in names {
-                let (pods, bucket, disk) = (pods.clone(), bucket.clone(), MemoryDisk::new(1));
-                sim.host(name, move || {
-                    pods.clone().serve(node, name, disk.clone(), bucket.clone())
-                });
-            }
-        }
+        let mut sim = Simulation::new(1, TICK, TICK);
+        let (bucket, faults, databases, ready, seeds, session) = Default::default();
+        let disks = NODES.as_flattened().iter().map(|&name| (name, MemoryDisk::new(1))).collect();
+        let switch = sim.switch.clone();
+        let pods =
+            Rc::new(Self { bucket, switch, disks, faults, databases, ready, seeds, session });
+        pods.start(&mut sim);
         let own = pods.clone();
-        sim.client("client", async move {
+        let client = sim.spawn("client", async move {
             own.until(async || own.ready.get() == 6).await;
             let world = own.at("n1a");
-            world.databases.ensure("db", schema).await?;
+            world.databases.ensure("db", schema).await.unwrap();
             own.session.replace(world.new_session(true).await.name);
             test(&own).await;
-            Ok(())
         });
-        while !sim.step().unwrap() {
-            pods.faults.take().into_iter().for_each(|fault| fault(&mut sim));
+        while !client.is_finished() {
+            assert!(sim.elapsed() < Duration::from_secs(300), "the test is stuck");
+            sim.step();
+            pods.faults.take().into_iter().for_each(|fault| fault(&pods, &mut sim));
         }
     }
 
-    fn env(&self) -> Env {
-        self.seeds.update(|seed| seed + 1);
-        Env::simulated(self.seeds.get(), NEW_YEAR_2030)
+    fn start(self: &Rc<Self>, sim: &mut Simulation) {
+        for (node, names) in (1..).zip(NODES) {
+            for name in names {
+                sim.crash(name);
+                sim.spawn(name, self.clone().serve(node, name));
+            }
+        }
     }
 
-    async fn serve(
-        self: Rc<Self>,
-        node: u32,
-        name: &str,
-        disk: MemoryDisk,
-        bucket: Arc<InMemory>,
-    ) -> turmoil::Result {
+    fn env_of(&self, machine: &'static str) -> Env {
+        let clock = WallClock::default();
+        clock.set(NEW_YEAR_2030);
+        self.seeds.update(|seed| seed + 1);
+        self.switch.env(machine, self.seeds.get(), clock)
+    }
+
+    pub fn env(&self) -> Env {
+        self.env_of("client")
+    }
+
+    async fn serve(self: Rc<Self>, node: u32, name: &'static str) {
         let addresses =
             |node: u32| NODES[node as usize - 1].map(|pod| format!("{pod}:9030")).into();
         let mut config = Config::new("0.0.0.0:9010", "0.0.0.0:9020", 256 << 20);
@@ -91,7 +96,8 @@ impl Pods {
             peers: addresses(node),
             seeds: addresses(1),
         });
-        let pod = Pod::bind(self.env(), Arc::new(disk), bucket, config).await?;
+        let disk = Arc::new(self.disks[name].clone());
+        let pod = Pod::bind(self.env_of(name), disk, self.bucket.clone(), config).await.unwrap();
         let note_readiness = async {
             let databases = pod.ready().await;
             if name == "n1a" {
@@ -99,7 +105,7 @@ impl Pods {
             }
             self.ready.update(|ready| ready + 1);
         };
-        Ok(tokio::join!(pod.run(std::future::pending()), note_readiness).0?)
+        tokio::join!(pod.run(std::future::pending()), note_readiness).0.unwrap();
     }
 
     async fn until(&self, condition: impl AsyncFn() -> bool) {
@@ -157,25 +163,27 @@ impl Pods {
         }
     }
 
-    async fn inflict(&self, fault: impl FnOnce(&mut turmoil::Sim<'static>) + 'static) {
+    async fn inflict(&self, fault: impl FnOnce(&Rc<Self>, &mut Simulation) + 'static) {
         self.faults.borrow_mut().push(Box::new(fault));
         self.until(async || self.faults.borrow().is_empty()).await;
     }
 
     pub async fn crash(&self, pod: &'static str) {
-        self.inflict(move |sim| sim.crash(pod)).await;
+        self.inflict(move |_, sim| sim.crash(pod)).await;
     }
 
     /// Nothing passes between this pod and the others, and no connection is seen to break.
     pub async fn cut_off(&self, pod: &'static str) {
         let others = NODES.as_flattened().iter().filter(move |&&other| other != pod);
-        self.inflict(move |sim| others.for_each(|&other| sim.hold(pod, other))).await;
+        others.for_each(|other| {
+            [(pod, *other), (other, pod)].iter().for_each(|(from, to)| self.switch.cut(from, to))
+        });
     }
 
     /// Crashes every pod at once, and waits until they all serve again.
     pub async fn restart(&self) {
         self.ready.set(0);
-        self.inflict(|sim| NODES.as_flattened().iter().for_each(|pod| sim.bounce(*pod))).await;
+        self.inflict(Self::start).await;
         self.until(async || self.ready.get() == 6).await;
     }
 }

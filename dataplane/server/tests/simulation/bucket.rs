@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::fmt;
 use std::future::Future;
 use std::sync::Arc;
@@ -18,15 +19,19 @@ use crate::world::Dice;
 pub struct Objects {
     contents: InMemory,
     pub is_down: AtomicBool,
+    pub is_slow: AtomicBool,
 }
 
 impl Objects {
     pub fn copy(&self) -> Self {
-        Self { contents: self.contents.fork(), is_down: false.into() }
+        Self { contents: self.contents.fork(), ..Self::default() }
     }
 
-    /// Sorted.
-    pub fn names(&self, folder: &str) -> Vec<String> {
+    pub fn has(&self, name: &str) -> bool {
+        self.contents.head(&name.into()).now_or_never().unwrap().is_ok()
+    }
+
+    pub fn names(&self, folder: &str) -> BTreeSet<String> {
         let names =
             self.contents.list(Some(&folder.into())).map_ok(|object| object.location.into());
         names.try_collect().now_or_never().unwrap().unwrap()
@@ -52,7 +57,8 @@ impl FlakyBucket {
     }
 
     async fn trip(&self, one_in: u64) -> Result<()> {
-        tokio::time::sleep(self.dice.millis_below(10)).await;
+        let longest = if self.objects.is_slow.load(Ordering::Relaxed) { 1000 } else { 10 };
+        tokio::time::sleep(self.dice.millis_below(longest)).await;
         match self.dice.below(one_in) == 0 || self.objects.is_down.load(Ordering::Relaxed) {
             true => Err(Error::Generic { store: "flaky", source: "the connection broke".into() }),
             false => Ok(()),
@@ -88,7 +94,13 @@ impl ObjectStore for FlakyBucket {
         &self,
         paths: BoxStream<'static, Result<Path>>,
     ) -> BoxStream<'static, Result<Path>> {
-        self.objects.contents.delete_stream(paths)
+        let dice = Dice(self.dice.0.clone());
+        let bucket = Arc::new(Self { objects: self.objects.clone(), dice, ..*self });
+        let delete = move |path: Path| {
+            let bucket = bucket.clone();
+            async move { bucket.flaky(200, bucket.objects.contents.delete(&path)).await.map(|()| path) }
+        };
+        Box::pin(paths.map_ok(delete).try_buffered(16))
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {

@@ -1,5 +1,6 @@
 //! A small Spanner client, which sends each call to any pod, as a Service might.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::future::Future;
 use std::rc::Rc;
@@ -9,21 +10,26 @@ use prost_types::value::Kind;
 use prost_types::{ListValue, Value};
 use toji_encoding::Timestamp;
 use toji_proto::google::spanner::v1::spanner_client::SpannerClient;
+use toji_proto::google::spanner::v1::transaction_options::read_only::TimestampBound;
+use toji_proto::google::spanner::v1::transaction_options::read_write::ReadLockMode;
 use toji_proto::google::spanner::v1::transaction_options::{Mode, ReadOnly, ReadWrite};
 use toji_proto::google::spanner::v1::transaction_selector::Selector;
 use toji_proto::google::spanner::v1::*;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Response, Status};
 
-use crate::world::{Dice, Instance, NODES};
+use crate::world::{CLIENTS, Dice, Instance, NODES};
 
-const CALL_LIMIT: Duration = Duration::from_secs(4);
+const CALL_LIMIT: Duration = Duration::from_secs(3);
+
+/// To each pod's ports.
+pub type Channels = RefCell<BTreeMap<(&'static str, u16), Channel>>;
 
 pub struct Client {
     pub dice: Dice,
     pub session: String,
     instance: Rc<Instance>,
-    channels: BTreeMap<(&'static str, u16), Channel>,
+    channels: Rc<Channels>,
 }
 
 /// A transaction, which begins with its first statement.
@@ -38,12 +44,18 @@ impl Txn {
         Self::new(read_write())
     }
 
-    pub fn snapshot() -> Self {
-        let read_only = ReadOnly { return_read_timestamp: true, ..Default::default() };
-        Self::new(TransactionOptions {
-            mode: Some(Mode::ReadOnly(read_only)),
-            ..Default::default()
-        })
+    /// It reads without locks, and is checked when it commits.
+    pub fn optimistic() -> Self {
+        let read_lock_mode = ReadLockMode::Optimistic.into();
+        let mode = Some(Mode::ReadWrite(ReadWrite { read_lock_mode, ..Default::default() }));
+        Self::new(TransactionOptions { mode, ..Default::default() })
+    }
+
+    /// At that timestamp, or else a strong one.
+    pub fn snapshot(at: Option<Timestamp>) -> Self {
+        let timestamp_bound = at.map(|at| TimestampBound::ReadTimestamp(wire(at)));
+        let mode = Some(Mode::ReadOnly(ReadOnly { return_read_timestamp: true, timestamp_bound }));
+        Self::new(TransactionOptions { mode, ..Default::default() })
     }
 
     fn new(options: TransactionOptions) -> Self {
@@ -51,7 +63,12 @@ impl Txn {
     }
 }
 
-fn micros(time: prost_types::Timestamp) -> Timestamp {
+pub fn wire(time: Timestamp) -> prost_types::Timestamp {
+    let (seconds, micros) = (time.0 / 1_000_000, time.0 % 1_000_000);
+    prost_types::Timestamp { seconds: seconds as i64, nanos: micros as i32 * 1000 }
+}
+
+pub fn micros(time: prost_types::Timestamp) -> Timestamp {
     Timestamp(time.seconds as u64 * 1_000_000 + time.nanos as u64 / 1000)
 }
 
@@ -69,22 +86,35 @@ pub fn write(table: &str, columns: [&str; 2], values: [String; 2]) -> mutation::
 }
 
 impl Client {
-    pub fn new(dice: Dice, session: String, instance: Rc<Instance>) -> Self {
-        let ports = NODES.as_flattened().iter().flat_map(|&pod| [(pod, 9010), (pod, 9030)]);
-        let channels = ports
-            .map(|(pod, port)| ((pod, port), dice.0.channel(&format!("{pod}:{port}")).unwrap()))
-            .collect();
+    pub fn new(
+        dice: Dice,
+        session: String,
+        instance: Rc<Instance>,
+        channels: Rc<Channels>,
+    ) -> Self {
         Self { dice, session, instance, channels }
     }
 
     pub fn any_pod(&self, port: u16) -> Channel {
         let node = self.dice.pick(&self.instance.nodes.borrow());
-        self.channels[&(self.dice.pick(&NODES[node as usize - 1]), port)].clone()
+        let pod = self.dice.pick(&NODES[node as usize - 1]);
+        let env = || self.instance.switch.env(CLIENTS, 0, Default::default());
+        let connect = || env().channel(&format!("{pod}:{port}")).unwrap();
+        self.channels.borrow_mut().entry((pod, port)).or_insert_with(connect).clone()
+    }
+
+    pub async fn open(&mut self, database: &str) {
+        let session = Some(Session { multiplexed: true, ..Default::default() });
+        let request = CreateSessionRequest { database: database.into(), session };
+        let open =
+            async || SpannerClient::new(self.any_pod(9010)).create_session(request.clone()).await;
+        self.session = resend(u32::MAX, open).await.unwrap().name;
     }
 
     /// Gives each row's values as text.
     pub async fn sql(&self, txn: &mut Txn, sql: String) -> Result<Vec<Vec<String>>, Status> {
         txn.seqno += 1;
+        tracing::trace!(target: "toji", sql);
         let request = ExecuteSqlRequest {
             session: self.session.clone(),
             transaction: Some(TransactionSelector { selector: Some(txn.selector.clone()) }),
@@ -95,7 +125,8 @@ impl Client {
         let result = resend(4, async || {
             SpannerClient::new(self.any_pod(9010)).execute_sql(request.clone()).await
         })
-        .await?;
+        .await
+        .map_err(expected)?;
         if let Some(begun) = result.metadata.and_then(|metadata| metadata.transaction) {
             txn.selector = Selector::Id(begun.id);
             txn.read_timestamp = begun.read_timestamp.map(micros);
@@ -105,6 +136,12 @@ impl Client {
             other => panic!("{other:?} is not text"),
         };
         Ok(result.rows.into_iter().map(|row| row.values.into_iter().map(text).collect()).collect())
+    }
+
+    pub async fn roll_back(&self, transaction_id: Vec<u8>) {
+        let request = RollbackRequest { session: self.session.clone(), transaction_id };
+        let send = async || SpannerClient::new(self.any_pod(9010)).rollback(request.clone()).await;
+        resend(2, send).await.map_err(expected).ok();
     }
 
     /// Sends a commit until it is answered, and then perhaps once more, for the same answer.
@@ -130,7 +167,7 @@ impl Client {
             );
             SpannerClient::new(self.any_pod(9010)).commit(request).await
         };
-        let answer = resend(6, send).await?;
+        let answer = resend(6, send).await.map_err(expected)?;
         if self.dice.below(4) == 0 {
             match resend(1, send).await {
                 Ok(again) => assert_eq!(again.commit_timestamp, answer.commit_timestamp),
@@ -143,34 +180,38 @@ impl Client {
     }
 }
 
-/// Panics at any error that a fault should not cause.
+pub fn is_too_old(status: &Status) -> bool {
+    status.message().contains("no longer kept")
+}
+
+/// Sends a call again after each error that a fault can cause, and gives back any other.
 pub async fn resend<T, F>(tries: u32, call: impl Fn() -> F) -> Result<T, Status>
 where
     F: Future<Output = Result<Response<T>, Status>>,
 {
-    let mut last = Status::unavailable("there was no answer");
     for _ in 0..tries {
         match tokio::time::timeout(CALL_LIMIT, call()).await {
             Ok(Ok(response)) => return Ok(response.into_inner()),
-            Ok(Err(status)) if matches!(status.code(), Code::Aborted | Code::AlreadyExists) => {
+            // A broken connection's error has a source. One that the server sent has none.
+            Ok(Err(status))
+                if std::error::Error::source(&status).is_none()
+                    && !matches!(status.code(), Code::Unavailable | Code::Unknown) =>
+            {
                 return Err(status);
             }
-            Ok(Err(status)) => {
-                // When every pod restarts, the oracle has only a wrong wall clock to go by.
-                let is_too_old = status.message().contains("no longer kept");
-                // A broken connection's error has a source. One that the server sent has none.
-                let is_broken = std::error::Error::source(&status).is_some();
-                assert!(
-                    is_too_old
-                        || is_broken
-                        || matches!(status.code(), Code::Unavailable | Code::Unknown),
-                    "{status}"
-                );
-                last = status;
+            failure => {
+                tracing::trace!(target: "toji", failure = ?failure.map(Result::err).map(|s| s.map(|s| s.to_string())));
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
-            Err(_) => {}
         }
     }
-    Err(Status::unavailable(last.to_string()))
+    Err(Status::unavailable("there was no answer"))
+}
+
+/// Panics at any error that a read or a transaction should not meet.
+fn expected(status: Status) -> Status {
+    tracing::trace!(target: "toji", %status);
+    let is_passing = matches!(status.code(), Code::Aborted | Code::Unavailable);
+    assert!(is_passing || is_too_old(&status), "{status}");
+    status
 }

@@ -1,9 +1,13 @@
+//! Faults. Each is repaired after a while, and the next may come before that.
+
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use crate::paths::Paths;
-use crate::world::{Dice, Host, NODES, World};
+use futures::FutureExt;
+
+use crate::paths;
+use crate::world::{CLIENTS, Dice, Host, NODES, World};
 
 /// The log messages at each step of a two-phase commit, on the coordinator and the participants.
 pub const COMMIT_STEPS: [&str; 6] = [
@@ -24,6 +28,58 @@ const HEAD_STEPS: [&str; 6] = [
 ];
 const STOP_STEPS: [&str; 2] = ["stopping", "took a checkpoint"];
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Fault {
+    Crash,
+    CrashZone,
+    CrashAll,
+    /// A crash at a chosen step of a commit, a move or a sweep.
+    Ambush,
+    /// A crash that closes no connection.
+    Vanish,
+    Terminate,
+    Pause,
+    LoseDisk,
+    DamageDisk,
+    Isolate,
+    CutOneWay,
+    CutZone,
+    Delay,
+    ResetConnections,
+    JumpClock,
+    StoreDown,
+    StoreSlow,
+    Resize,
+    Suspend,
+}
+
+impl Fault {
+    pub const ALL: [Self; 19] = {
+        use Fault::*;
+        [
+            Crash,
+            CrashZone,
+            CrashAll,
+            Ambush,
+            Vanish,
+            Terminate,
+            Pause,
+            LoseDisk,
+            DamageDisk,
+            Isolate,
+            CutOneWay,
+            CutZone,
+            Delay,
+            ResetConnections,
+            JumpClock,
+            StoreDown,
+            StoreSlow,
+            Resize,
+            Suspend,
+        ]
+    };
+}
+
 /// Who dies at a step.
 #[derive(Debug, Clone, Copy)]
 pub enum Victim {
@@ -34,78 +90,103 @@ pub enum Victim {
 
 pub struct Faults<'a> {
     pub world: &'a mut World,
-    pub paths: &'a Paths,
     pub dice: Dice,
 }
 
 impl Faults<'_> {
-    /// One fault after another, each repaired before the next. Resizing goes on beside them.
-    pub fn inflict(&mut self, duration: Duration) {
-        let end = self.world.sim.elapsed() + duration;
+    pub fn inflict(&mut self) {
+        let plan = self.world.instance.plan.clone();
+        let end = self.world.sim.elapsed() + plan.faults_last;
         while self.world.sim.elapsed() < end {
-            self.world.pass(self.dice.millis_below(2000));
-            if self.dice.below(5) == 0 {
-                let nodes = 1 + self.dice.below(NODES.len() as u64) as u32;
-                tracing::info!(nodes, "resizing");
-                self.world.instance.wanted_nodes.set(nodes);
-            }
-            self.one_fault();
+            self.world.pass(self.dice.millis_below(1500));
+            self.one_fault(self.dice.pick(&plan.faults));
         }
     }
 
-    fn one_fault(&mut self) {
-        let Self { world, dice, .. } = self;
-        let (hosts, outage) = (world.hosts(), dice.millis_below(2500));
-        let host = dice.pick(&hosts);
+    fn one_fault(&mut self, fault: Fault) {
+        let Self { world, dice } = self;
+        let (hosts, outage) = (world.hosts(), dice.millis_below(2000));
         let those = |keep: &dyn Fn(&Host) -> bool| -> Vec<_> {
             hosts.iter().filter(|other| keep(other)).cloned().collect()
         };
-        let alone = std::slice::from_ref(&host);
-        let others: Vec<_> =
-            those(&|other| other.name != host.name).iter().map(|h| h.name).collect();
-        let fault = dice.pick(&[
-            "crash", "zone", "all", "wipe", "stop", "isolate", "isolate", "one-way", "stall",
-            "store", "ambush", "ambush", "ambush", "suspend",
-        ]);
-        tracing::info!(fault, pod = host.name, ?outage);
+        // Most that can go wrong goes wrong on a leader.
+        let leader = (0..3).map(|_| dice.pick(&hosts)).find(|host| host.status().leader);
+        let host = leader.unwrap_or_else(|| dice.pick(&hosts));
+        let (alone, name) = (std::slice::from_ref(&host), host.name);
+        let (zone, elsewhere) =
+            (those(&|own| own.name[2..] == name[2..]), those(&|own| own.name[2..] != name[2..]));
+        let others = those(&|other| other.name != name);
+        // Losing a second disk before the first is replaced would lose data.
+        let can_spare_disk =
+            those(&|own| own.node == host.node).iter().all(|own| own.status().ready);
+        let (switch, objects) = (world.sim.switch.clone(), world.instance.objects.borrow().clone());
+        tracing::info!(target: "toji", ?fault, pod = name, ?outage);
         match fault {
-            "crash" => world.restart(alone, outage),
-            "zone" => world.restart(&those(&|other| other.name[2..] == host.name[2..]), outage),
-            "all" => world.restart(&hosts, outage / 4),
-            // Losing a second disk before the first is replaced would lose data.
-            "wipe" if those(&|other| other.node == host.node).iter().all(|h| h.status().ready) => {
-                world.wipe(&host);
-                world.restart(alone, outage);
-            }
-            "stop" => {
-                host.stop.notify_waiters();
-                world.pass(outage);
-                world.restart(alone, Duration::ZERO);
-            }
-            "store" => {
-                let objects = world.instance.objects.borrow().clone();
-                objects.is_down.store(true, Ordering::Relaxed);
-                world.pass(outage * 2);
-                objects.is_down.store(false, Ordering::Relaxed);
-            }
-            "ambush" => {
-                let steps = dice.pick(&[COMMIT_STEPS, HEAD_STEPS]);
-                let step = dice.pick(&steps);
+            Fault::Crash => world.restart(alone, outage),
+            Fault::CrashZone => world.restart(&zone, outage),
+            Fault::CrashAll => world.restart(&hosts, outage / 4),
+            Fault::Ambush => {
+                let step = dice.pick(&dice.pick(&[COMMIT_STEPS, HEAD_STEPS]));
                 let victim = dice.pick(&[Victim::Actor, Victim::LeaderOf(host.node)]);
-                self.ambush(step, victim, Duration::from_secs(2), outage);
-                return;
+                self.ambush(step, victim, Duration::from_secs(1), outage);
             }
-            "suspend" => return self.suspend(outage),
-            "isolate" => others.iter().for_each(|&other| world.sim.partition(host.name, other)),
-            "one-way" => world.sim.partition_oneway(host.name, dice.pick(&others)),
-            _ => others.iter().for_each(|&other| world.sim.hold(host.name, other)),
-        }
-        if matches!(fault, "isolate" | "one-way" | "stall" | "wipe") {
-            world.pass(outage);
-            for &other in &others {
-                world.sim.release(host.name, other);
-                world.sim.repair(host.name, other);
+            Fault::Vanish => {
+                world.partition(alone, &others, outage * 2);
+                world.cut(name, CLIENTS, outage * 2);
+                world.restart(alone, outage * 2);
             }
+            Fault::Terminate => {
+                host.stop.notify_waiters();
+                world.later(outage, move |world| world.restart(&[host], Duration::ZERO));
+            }
+            Fault::Pause => {
+                world.sim.set_paused(name, true);
+                world.later(outage * 2, move |world| world.sim.set_paused(name, false));
+            }
+            Fault::LoseDisk if can_spare_disk => {
+                world.restart(alone, outage);
+                world.wipe(&host);
+            }
+            Fault::DamageDisk if can_spare_disk => {
+                world.restart(alone, outage);
+                let disk = host.disk.borrow();
+                let files = toji_replication::files(&*disk).now_or_never().unwrap().unwrap();
+                disk.damage(&dice.pick(&files));
+                others.iter().for_each(|other| other.disk.borrow().damage_scratch());
+            }
+            Fault::LoseDisk | Fault::DamageDisk => {}
+            Fault::Isolate => world.partition(alone, &others, outage),
+            Fault::CutZone => world.partition(&zone, &elsewhere, outage),
+            Fault::CutOneWay => {
+                for other in dice.some_of(&others) {
+                    let (from, to) = dice.pick(&[(name, other.name), (other.name, name)]);
+                    world.cut(from, to, outage);
+                }
+            }
+            Fault::Delay => {
+                for other in others.iter().map(|other| other.name) {
+                    let (from, to) = dice.pick(&[(name, other), (other, name)]);
+                    switch.delay(from, to, dice.millis_below(900));
+                    world.later(outage, move |world| world.sim.switch.mend(from, to));
+                }
+            }
+            Fault::ResetConnections => {
+                let others = dice.some_of(&others).into_iter().map(|other| other.name);
+                others.chain([CLIENTS]).for_each(|other| switch.reset(name, other));
+            }
+            Fault::JumpClock => hosts.iter().for_each(|host| world.set_wall_clock(host)),
+            Fault::StoreDown => {
+                objects.is_down.store(true, Ordering::Relaxed);
+                world.later(outage * 2, move |_| objects.is_down.store(false, Ordering::Relaxed));
+            }
+            Fault::StoreSlow => {
+                objects.is_slow.store(true, Ordering::Relaxed);
+                world.later(outage * 2, move |_| objects.is_slow.store(false, Ordering::Relaxed));
+            }
+            Fault::Resize => {
+                world.instance.wanted_nodes.set(1 + dice.below(NODES.len() as u64) as u32)
+            }
+            Fault::Suspend => self.suspend(outage),
         }
     }
 
@@ -117,12 +198,12 @@ impl Faults<'_> {
         limit: Duration,
         outage: Duration,
     ) -> bool {
-        let before = self.paths.count(step);
-        if !self.world.pass_until(limit, |_| self.paths.count(step) > before) {
+        let before = paths::count(step);
+        if !self.world.pass_until(limit, |_| paths::count(step) > before) {
             return false;
         }
         let is_victim = |host: &Rc<Host>| match victim {
-            Victim::Actor => self.paths.last_host(step) == host.name,
+            Victim::Actor => paths::last_host(step) == host.name,
             Victim::LeaderOf(node) => host.node == node && host.status().leader,
         };
         let victims: Vec<_> = self.world.hosts().into_iter().filter(is_victim).take(1).collect();
@@ -136,10 +217,23 @@ impl Faults<'_> {
         if self.dice.below(2) == 0 {
             self.ambush(self.dice.pick(&STOP_STEPS), Victim::Actor, Duration::from_secs(2), outage);
         }
-        let is_stopped = |world: &World| !world.instance.wants_stop.get();
-        assert!(self.world.pass_until(Duration::from_secs(60), is_stopped), "it never stopped");
+        self.world.wait_for("the stop", |world| !world.instance.wants_stop.get());
         let (hosts, kept) = (self.world.hosts(), self.dice.pick(&[0, 1, 2]));
-        hosts.iter().filter(|_| self.dice.below(2) >= kept).for_each(|host| self.world.wipe(host));
         self.world.restart(&hosts, outage / 4);
+        hosts.iter().filter(|_| self.dice.below(2) >= kept).for_each(|host| self.world.wipe(host));
+    }
+}
+
+impl World {
+    fn cut(&mut self, from: &'static str, to: &'static str, outage: Duration) {
+        self.sim.switch.cut(from, to);
+        self.later(outage, move |world| world.sim.switch.mend(from, to));
+    }
+
+    fn partition(&mut self, side: &[Rc<Host>], other_side: &[Rc<Host>], outage: Duration) {
+        for (one, other) in side.iter().flat_map(|one| other_side.iter().map(move |o| (one, o))) {
+            self.cut(one.name, other.name, outage);
+            self.cut(other.name, one.name, outage);
+        }
     }
 }

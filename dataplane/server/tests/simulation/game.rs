@@ -12,22 +12,20 @@ use toji_encoding::Timestamp;
 use toji_proto::google::spanner::admin::database::v1::CreateDatabaseRequest;
 use toji_proto::google::spanner::admin::database::v1::database_admin_client::DatabaseAdminClient;
 use toji_proto::google::spanner::v1::commit_request::Transaction::{
-    SingleUseTransaction, TransactionId,
+    self, SingleUseTransaction, TransactionId,
 };
 use toji_proto::google::spanner::v1::mutation::Operation::{self, Insert, Update};
-use toji_proto::google::spanner::v1::spanner_client::SpannerClient;
 use toji_proto::google::spanner::v1::transaction_selector::Selector;
-use toji_proto::google::spanner::v1::{CreateSessionRequest, Session};
 use tokio::time::sleep;
 use tonic::{Code, Status};
 
-use crate::administrator::{move_users, resize};
-use crate::client::{Client, Txn, read_write, resend, write};
+use crate::administrator::{insist, move_users, resize};
+use crate::client::{Channels, Client, Txn, is_too_old, read_write, write};
 use crate::history::{Attempt, Ending, History};
 use crate::timeline::Timeline;
 use crate::world::{Dice, Instance};
 
-const INSTANCE: &str = "projects/default/instances/default";
+pub const INSTANCE: &str = "projects/default/instances/default";
 pub const DATABASE: &str = "projects/default/instances/default/databases/game";
 const SCHEMA: &str = concat!(
     include_str!("../../../../e2e/examples/game/schema.sql"),
@@ -37,12 +35,16 @@ const SCHEMA: &str = concat!(
 );
 pub const USERS: u64 = 12;
 const ITEMS: u64 = 16;
-const PLAYERS: u64 = 5;
+/// What one more user may have, who does not play.
+const HOARD: u64 = 490;
+const PLAYERS: u64 = 4;
+const KEEP_HISTORY: &str = "ALTER DATABASE game SET OPTIONS (version_retention_period = '7d')";
 
-#[derive(Default)]
 pub struct Game {
-    seed: u64,
     session: RefCell<String>,
+    channels: Rc<Channels>,
+    /// When its rows were first all there.
+    began: Cell<Timestamp>,
     pub instance: Rc<Instance>,
     pub is_over: Cell<bool>,
     pub history: History,
@@ -50,92 +52,99 @@ pub struct Game {
 }
 
 impl Game {
-    pub fn new(seed: u64, instance: Rc<Instance>) -> Rc<Self> {
-        Rc::new(Self { seed, instance, ..Self::default() })
+    pub fn new(instance: Rc<Instance>) -> Rc<Self> {
+        let (session, channels, began, is_over, history, timeline) = Default::default();
+        Rc::new(Self { session, channels, began, instance, is_over, history, timeline })
     }
 
     pub fn client(&self, purpose: u64) -> Client {
-        let session = self.session.borrow().clone();
-        Client::new(Dice::new(self.seed, 10 + purpose), session, self.instance.clone())
+        let dice = Dice::new(self.instance.plan.seed, 10 + purpose);
+        Client::new(
+            dice,
+            self.session.borrow().clone(),
+            self.instance.clone(),
+            self.channels.clone(),
+        )
     }
 
-    pub async fn set_up(self: Rc<Self>) -> turmoil::Result {
-        let mut client = self.client(0);
+    pub async fn set_up(self: Rc<Self>) {
+        let (mut client, plan) = (self.client(0), &self.instance.plan);
+        let statements = SCHEMA.split(';').chain(plan.keeps_history.then_some(KEEP_HISTORY));
         let create = CreateDatabaseRequest {
             parent: INSTANCE.into(),
             create_statement: "CREATE DATABASE game".into(),
-            extra_statements: SCHEMA.split(';').map(String::from).collect(),
+            extra_statements: statements.map(String::from).collect(),
             ..Default::default()
         };
         let create = async || {
             DatabaseAdminClient::new(client.any_pod(9010)).create_database(create.clone()).await
         };
-        resend(50, create)
-            .await
-            .map(drop)
-            .or_else(|status| (status.code() == Code::AlreadyExists).then_some(()).ok_or(status))?;
-        let session = Some(Session { multiplexed: true, ..Default::default() });
-        let request = CreateSessionRequest { database: DATABASE.into(), session };
-        let open =
-            async || SpannerClient::new(client.any_pod(9010)).create_session(request.clone()).await;
-        client.session = resend(50, open).await?.name;
+        insist(Code::AlreadyExists, create).await;
+        client.open(DATABASE).await;
         self.session.replace(client.session.clone());
 
-        let users = (0..USERS).flat_map(|user| {
+        let users = (0..=USERS).flat_map(|user| {
             [("Users", "UserName"), ("Ledgers", "Entries")].map(|(table, column)| {
                 write(table, ["UserId", column], [user.to_string(), String::new()])
             })
         });
-        let items = (0..ITEMS).map(|item| {
-            write("Items", ["UserId", "ItemId"], [(item % USERS).to_string(), item.to_string()])
-        });
-        client
-            .commit(0, SingleUseTransaction(read_write()), users.chain(items).map(Insert).collect())
-            .await?;
-        while move_users(&client, 0, USERS / 2, self.instance.wanted_nodes.get()).await.is_err() {
-            sleep(Duration::from_millis(200)).await;
+        let played = (0..ITEMS).map(|item| [(item % USERS).to_string(), item.to_string()]);
+        let hoard = (0..if plan.has_many_items { HOARD } else { 0 })
+            .map(|item| [USERS.to_string(), format!("hoarded {item}")]);
+        let items = played.chain(hoard).map(|item| write("Items", ["UserId", "ItemId"], item));
+        let rows = users.chain(items).map(Insert).collect();
+        self.began
+            .set(client.commit(u64::MAX, SingleUseTransaction(read_write()), rows).await.unwrap());
+        self.timeline.told(self.began.get());
+        while move_users(&client, 0, USERS / 2, plan.nodes).await.is_err() {
+            sleep(Duration::from_millis(100)).await;
         }
-        Ok(())
     }
 
-    pub async fn play(self: Rc<Self>) -> turmoil::Result {
+    pub async fn play(self: Rc<Self>) {
         let player = async |number| {
             let client = self.client(number);
             while !self.is_over.get() {
-                match client.dice.below(10) {
-                    0 | 1 => drop(self.search(&client).await),
-                    2 | 3 => self.give(&client).await,
+                match client.dice.below(20) {
+                    0..3 => drop(self.search(&client).await),
+                    3 => drop(self.look_back(&client).await),
+                    4..8 => self.give(&client).await,
                     _ => drop(self.hand_over(&client).await),
                 }
                 sleep(client.dice.millis_below(30)).await;
             }
         };
-        let players = join_all((1..=PLAYERS).map(player));
-        tokio::join!(players, self.move_ranges(), self.operate(), self.build_indexes());
-        Ok(())
+        tokio::join!(join_all((1..=PLAYERS).map(player)), self.administer());
     }
 
-    /// With the faults over, no lock is left, and all works as the instance shrinks to one node.
-    pub async fn audit(self: Rc<Self>) -> turmoil::Result {
+    /// With the faults over, no lock is left, and all works.
+    pub async fn audit(self: Rc<Self>) {
         let client = self.client(200);
         while self.lock_everything(&client).await.is_err() {}
+        while self.hand_over(&client).await != Ending::Committed {}
+        while self.search(&client).await.is_err() {}
+        while self.look_back(&client).await.is_err() {}
+    }
+
+    pub async fn shrink(self: Rc<Self>) {
+        let client = self.client(201);
         self.instance.wanted_nodes.set(1);
         while !resize(&client, 1).await.is_ok_and(|nodes| nodes == [1]) {
             self.hand_over(&client).await;
         }
-        while self.hand_over(&client).await != Ending::Committed
-            || self.search(&client).await.is_err()
-        {}
-        Ok(())
+        while self.search(&client).await.is_err() {}
     }
 
     /// After a recovery, the database is exactly as it was at the checkpoint.
-    pub async fn audit_recovery(self: Rc<Self>, checkpoint: Timestamp) -> turmoil::Result {
-        let client = self.client(300);
+    pub async fn audit_recovery(self: Rc<Self>, checkpoint: Timestamp) {
+        self.expect_as_of(&self.client(300), checkpoint).await;
+    }
+
+    /// The client's database must be as the game's was at that time.
+    pub async fn expect_as_of(&self, client: &Client, at: Timestamp) {
         loop {
-            if let Ok((lists, _)) = self.read_everything(&client, &mut Txn::snapshot()).await {
-                self.timeline.saw(checkpoint, lists);
-                return Ok(());
+            if let Ok((lists, _)) = self.read_everything(client, &mut Txn::snapshot(None)).await {
+                return self.timeline.saw(at, lists);
             }
         }
     }
@@ -144,36 +153,51 @@ impl Game {
     async fn lock_everything(&self, client: &Client) -> Result<(), Status> {
         let mut txn = Txn::read_write();
         for rows in ["Users", "Items", "Items@{FORCE_INDEX=ItemsById}", "Ledgers", "Gifts"] {
-            client.sql(&mut txn, format!("SELECT UserId FROM {rows} FOR UPDATE")).await?;
+            client.sql(&mut txn, format!("SELECT COUNT(UserId) FROM {rows} FOR UPDATE")).await?;
         }
         let Selector::Id(id) = txn.selector else { unreachable!("it has begun") };
         client.commit(0, TransactionId(id), Vec::new()).await.map(drop)
     }
 
     async fn hand_over(&self, client: &Client) -> Ending {
-        let (mut attempt, mut txn) = (self.history.begin(), Txn::read_write());
+        let mut attempt = self.history.begin();
+        let mut txn = if client.dice.below(5) == 0 { Txn::optimistic() } else { Txn::read_write() };
         let ending = match (self.take_and_give(client, &mut txn, &mut attempt).await, txn.selector)
         {
             (Ok(ledgers), Selector::Id(id)) => {
-                match client.commit(attempt.number, TransactionId(id), ledgers).await {
-                    Ok(timestamp) => {
-                        self.timeline.committed(attempt.number, timestamp);
-                        Ending::Committed
-                    }
-                    Err(status) if status.code() == Code::Aborted => Ending::Aborted,
-                    Err(status) => {
-                        assert_eq!(status.code(), Code::Unavailable, "{status}");
-                        Ending::Unknown
-                    }
-                }
+                self.commit(client, attempt.number, TransactionId(id), ledgers).await
             }
-            _ => Ending::Aborted,
+            (_, selector) => {
+                // A client that dies leaves its locks until they time out, which takes a while.
+                if let (Selector::Id(id), 1..) = (selector, client.dice.below(20)) {
+                    client.roll_back(id).await;
+                }
+                Ending::Aborted
+            }
         };
-        if ending == Ending::Aborted {
-            self.timeline.aborted(attempt.number);
-        }
         self.history.end(attempt, ending);
         ending
+    }
+
+    async fn commit(
+        &self,
+        client: &Client,
+        number: u64,
+        transaction: Transaction,
+        writes: Vec<Operation>,
+    ) -> Ending {
+        let floor = self.timeline.latest();
+        match client.commit(number, transaction, writes).await {
+            Ok(timestamp) => {
+                self.timeline.committed(number, floor, timestamp);
+                Ending::Committed
+            }
+            Err(status) if status.code() == Code::Aborted => {
+                self.timeline.aborted(number);
+                Ending::Aborted
+            }
+            Err(_) => Ending::Unknown,
+        }
     }
 
     /// Returns the changes to the ledgers.
@@ -234,20 +258,42 @@ impl Game {
         gift.columns.push("Number".into());
         gift.values[0].values.push(attempt.number.to_string().into());
         let once = SingleUseTransaction(read_write());
-        if let Ok(timestamp) = client.commit(attempt.number, once, vec![Insert(gift)]).await {
-            self.timeline.committed(attempt.number, timestamp);
-        }
-        self.history.end(attempt, Ending::Unknown);
+        let ending = self.commit(client, attempt.number, once, vec![Insert(gift)]).await;
+        self.history.end(attempt, ending);
     }
 
     async fn search(&self, client: &Client) -> Result<(), Status> {
-        let (mut attempt, mut txn) = (self.history.begin(), Txn::snapshot());
+        let (mut attempt, mut txn) = (self.history.begin(), Txn::snapshot(None));
+        let floor = self.timeline.latest();
         let result = self.read_everything(client, &mut txn).await.map(|(lists, ledgers)| {
-            self.timeline.saw(txn.read_timestamp.unwrap(), lists);
+            let at = txn.read_timestamp.unwrap();
+            assert!(floor <= at, "a strong read was at {at:?}, in the past of {floor:?}");
+            self.timeline.told(at);
+            self.timeline.saw(at, lists);
             ledgers.iter().for_each(|row| attempt.read(row[0].parse().unwrap(), &row[1]));
         });
         self.history.end(attempt, if result.is_ok() { Ending::Committed } else { Ending::Aborted });
         result
+    }
+
+    /// The past is as it was, for as long as it is kept, and is refused after that.
+    async fn look_back(&self, client: &Client) -> Result<(), Status> {
+        let (plan, began, now) = (&self.instance.plan, self.began.get(), self.timeline.latest());
+        let offset = client.dice.millis_below(4000);
+        let at = client.dice.pick(&[began.plus(offset), now.minus(offset)]).clamp(began, now);
+        match self.read_everything(client, &mut Txn::snapshot(Some(at))).await {
+            Ok((lists, _)) => self.timeline.saw(at, lists),
+            Err(status) if is_too_old(&status) => {
+                assert!(!plan.keeps_history, "{status}");
+                tracing::debug!(target: "toji", "an old version was refused");
+                return Ok(());
+            }
+            Err(status) => return Err(status),
+        }
+        if plan.keeps_history && now.since(at) > 2 * plan.retention {
+            tracing::debug!(target: "toji", "a version older than the instance's retention was read");
+        }
+        Ok(())
     }
 
     /// Returns the lists for the timeline, and the ledgers' rows.
@@ -256,7 +302,7 @@ impl Game {
         client: &Client,
         txn: &mut Txn,
     ) -> Result<(Vec<Vec<u64>>, Vec<Vec<String>>), Status> {
-        self.check_items(client, txn, "ItemsById").await?;
+        self.check_items(client, txn).await?;
         let gifts = client.sql(txn, "SELECT Number FROM Gifts".into()).await?.concat();
         assert_eq!(BTreeSet::from_iter(&gifts).len(), gifts.len(), "a gift was applied twice");
         let ledgers = client.sql(txn, "SELECT UserId, Entries FROM Ledgers".into()).await?;
@@ -264,21 +310,16 @@ impl Game {
         Ok((ledgers.iter().map(|row| &row[1]).chain(&gifts).map(numbers).collect(), ledgers))
     }
 
-    /// Each item is with one user, and the index agrees.
-    pub async fn check_items(
-        &self,
-        client: &Client,
-        txn: &mut Txn,
-        index: &str,
-    ) -> Result<(), Status> {
-        let items = |index| {
-            let rows = format!("Items@{{FORCE_INDEX={index}}}");
+    /// Each item that is played with is with one user, and the index agrees.
+    async fn check_items(&self, client: &Client, txn: &mut Txn) -> Result<(), Status> {
+        let items = |index, condition| {
+            let rows = format!("Items@{{FORCE_INDEX={index}}} WHERE {condition}");
             format!("SELECT ItemId, UserId FROM {rows} ORDER BY CAST(ItemId AS INT64)")
         };
-        let in_table = client.sql(txn, items("_BASE_TABLE")).await?;
+        let in_table = client.sql(txn, items("_BASE_TABLE", format!("UserId < {USERS}"))).await?;
         let ids = in_table.iter().map(|row| row[0].parse::<u64>().unwrap());
         assert!(ids.eq(0..ITEMS), "{in_table:?}");
-        assert_eq!(client.sql(txn, items(index)).await?, in_table, "{index}");
+        assert_eq!(client.sql(txn, items("ItemsById", "ItemId < 'h'".into())).await?, in_table);
         Ok(())
     }
 }

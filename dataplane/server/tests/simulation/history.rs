@@ -1,16 +1,12 @@
 //! What the clients saw, as the list-append history that `adya` checks.
 
-use std::cell::{Cell, RefCell};
-use std::fmt::Write;
+use std::cell::RefCell;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 #[derive(Default)]
-pub struct History {
-    lines: RefCell<String>,
-    last_process: Cell<u64>,
-}
+pub struct History(RefCell<Vec<Value>>);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Ending {
@@ -40,9 +36,8 @@ impl Attempt {
 
 impl History {
     pub fn begin(&self) -> Attempt {
-        let number = self.last_process.get() + 1;
-        self.last_process.set(number);
-        self.add("invoke", number, json!(format!("steps of {number}")));
+        let number = self.0.borrow().len() as u64;
+        self.add("invoke", number, Value::Null);
         Attempt { number, steps: Vec::new() }
     }
 
@@ -50,9 +45,8 @@ impl History {
         let unanswered =
             |step: &Value| if step[0] == "r" { json!(["r", step[1], null]) } else { step.clone() };
         let asked = Value::from_iter(steps.iter().map(unanswered));
-        self.lines.replace_with(|lines| {
-            lines.replacen(&format!("\"steps of {number}\""), &asked.to_string(), 1)
-        });
+        self.0.borrow_mut()[number as usize]["value"] = asked.clone();
+        tracing::debug!(target: "toji", "a transaction ended {ending:?}");
         match ending {
             Ending::Committed => self.add("ok", number, steps.into()),
             Ending::Aborted => self.add("fail", number, asked),
@@ -61,22 +55,17 @@ impl History {
     }
 
     fn add(&self, kind: &str, process: u64, value: Value) {
-        let time = turmoil::sim_elapsed().unwrap_or_default().as_nanos() as u64;
+        let time = toji_env::simulated::running().1.as_nanos() as u64;
         let line = json!({"type": kind, "process": process, "time": time, "value": value});
-        writeln!(self.lines.borrow_mut(), "{line}").unwrap();
+        self.0.borrow_mut().push(line);
     }
 
-    pub fn check(&self, seed: u64) -> String {
-        let lines = self.lines.take();
+    pub fn check(&self) -> String {
+        let lines = self.0.take().iter().map(Value::to_string).collect::<Vec<_>>().join("\n");
         let options = adya::Opts { timeout: Duration::from_secs(600), ..Default::default() };
-        let report = adya::check(
-            &adya::History::from_json(&lines).unwrap(),
-            adya::Workload::ListAppend,
-            &options,
-        );
-        assert_eq!(report.valid, adya::Valid::True, "seed {seed}: {:#?}", report.anomalies);
-        let count = |kind: &str| lines.matches(&format!("\"{kind}\"")).count();
-        println!("{} committed, {} aborted, {} unknown", count("ok"), count("fail"), count("info"));
+        let history = adya::History::from_json(&lines).unwrap();
+        let report = adya::check(&history, adya::Workload::ListAppend, &options);
+        assert_eq!(report.valid, adya::Valid::True, "{:#?}", report.anomalies);
         lines
     }
 }

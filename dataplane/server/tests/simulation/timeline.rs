@@ -1,6 +1,6 @@
 //! Replays the commits in the order of their timestamps, against what was read at each timestamp.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
 use toji_encoding::Timestamp;
@@ -10,12 +10,25 @@ use toji_encoding::Timestamp;
 pub struct Timeline {
     /// Of those that were acknowledged.
     committed: RefCell<BTreeMap<u64, Timestamp>>,
+    latest: Cell<Timestamp>,
     aborted: RefCell<BTreeSet<u64>>,
     snapshots: RefCell<Vec<(Timestamp, Vec<Vec<u64>>)>>,
 }
 
 impl Timeline {
-    pub fn committed(&self, number: u64, at: Timestamp) {
+    /// The latest timestamp that a client has been told. Whatever begins now comes after it.
+    pub fn latest(&self) -> Timestamp {
+        self.latest.get()
+    }
+
+    pub fn told(&self, at: Timestamp) {
+        self.latest.update(|latest| latest.max(at));
+    }
+
+    /// `floor` was the latest timestamp when its commit was first sent.
+    pub fn committed(&self, number: u64, floor: Timestamp, at: Timestamp) {
+        assert!(floor < at, "{number} committed at {at:?}, in the past of {floor:?}");
+        self.told(at);
         self.committed.borrow_mut().insert(number, at);
     }
 

@@ -1,7 +1,6 @@
 //! The hosts and the bucket, and an operator that starts and removes nodes.
 
 use std::cell::{Cell, RefCell};
-use std::future::Future;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,18 +8,22 @@ use std::time::Duration;
 use toji_cluster::{Policy, Settings};
 use toji_encoding::Timestamp;
 use toji_env::Env;
-use toji_env::simulated::MemoryDisk;
+use toji_env::simulated::{MemoryDisk, Simulation, Switch, WallClock};
 use toji_proto::toji::v1::PodStatus;
 use toji_server::{Config, Membership, Pod};
 use tokio::sync::Notify;
 
 use crate::bucket::{FlakyBucket, Objects};
+use crate::plan::Plan;
 
 pub const NODES: [[&str; 3]; 4] =
     [["n1a", "n1b", "n1c"], ["n2a", "n2b", "n2c"], ["n3a", "n3b", "n3c"], ["n4a", "n4b", "n4c"]];
-pub const RETENTION: Duration = Duration::from_secs(20);
-pub const SWEEP_EVERY: Duration = Duration::from_secs(3);
-const NEW_YEAR_2030: Timestamp = Timestamp(1_893_456_000_000_000);
+pub const CLIENTS: &str = "clients";
+pub const NEW_YEAR_2030: Timestamp = Timestamp(1_893_456_000_000_000);
+const TICK: Duration = Duration::from_millis(4);
+const LATENCY: Duration = Duration::from_millis(14);
+/// With no faults, whatever takes longer is stuck.
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Seeded choices, for the test's own use.
 pub struct Dice(pub Env);
@@ -38,6 +41,10 @@ impl Dice {
         choices[self.below(choices.len() as u64) as usize].clone()
     }
 
+    pub fn some_of<T: Clone>(&self, choices: &[T]) -> Vec<T> {
+        choices.iter().filter(|_| self.below(2) == 0).cloned().collect()
+    }
+
     pub fn millis_below(&self, bound: u64) -> Duration {
         Duration::from_millis(self.below(bound))
     }
@@ -48,8 +55,9 @@ pub struct Host {
     pub name: &'static str,
     pub node: u32,
     pub stop: Notify,
-    disk: RefCell<MemoryDisk>,
-    pod: RefCell<Weak<Pod>>,
+    pub disk: RefCell<MemoryDisk>,
+    pub pod: RefCell<Weak<Pod>>,
+    clock: WallClock,
 }
 
 impl Host {
@@ -59,8 +67,9 @@ impl Host {
 }
 
 /// What the test's clients and the operator both see.
-#[derive(Default)]
 pub struct Instance {
+    pub plan: Plan,
+    pub switch: Switch,
     pub wanted_nodes: Cell<u32>,
     /// The nodes that have pods.
     pub nodes: RefCell<Vec<u32>>,
@@ -69,40 +78,36 @@ pub struct Instance {
     pub objects: RefCell<Arc<Objects>>,
 }
 
+type Repair = Box<dyn FnOnce(&mut World)>;
+
 pub struct World {
-    pub sim: turmoil::Sim<'static>,
+    pub sim: Simulation,
     pub instance: Rc<Instance>,
     hosts: Vec<Rc<Host>>,
-    dice: Rc<Dice>,
+    dice: Dice,
+    repairs: Vec<(Duration, Repair)>,
 }
 
 impl World {
-    pub fn new(seed: u64, nodes: u32) -> Self {
-        let mut sim = turmoil::Builder::new()
-            .rng_seed(seed)
-            .simulation_duration(Duration::from_secs(600))
-            .min_message_latency(Duration::from_millis(1))
-            .max_message_latency(Duration::from_millis(12))
-            .tick_duration(Duration::from_millis(2))
-            .tcp_capacity(1 << 16)
-            .build();
-        let instance = Rc::new(Instance { wanted_nodes: nodes.into(), ..Instance::default() });
-        let (dice, mut hosts) = (Rc::new(Dice::new(seed, 0)), Vec::new());
-        for (node, name) in
-            (1..).zip(NODES).flat_map(|(node, names)| names.map(|name| (node, name)))
-        {
-            let (disk, pod) = (MemoryDisk::new(dice.0.random()).into(), RefCell::default());
-            let host = Rc::new(Host { name, node, stop: Notify::new(), disk, pod });
-            hosts.push(host.clone());
-            let (instance, dice) = (instance.clone(), dice.clone());
-            sim.host(name, move || {
-                // Each start has a wall clock of its own, up to three hours wrong.
-                let clock = NEW_YEAR_2030.plus(dice.millis_below(3 * 3_600_000));
-                run_pod(host.clone(), Env::simulated(dice.0.random(), clock), instance.clone())
-            });
-            sim.crash(name);
-        }
-        let mut world = Self { sim, instance, hosts, dice };
+    pub fn new(plan: Plan) -> Self {
+        let (sim, dice) = (Simulation::new(plan.seed, TICK, LATENCY), Dice::new(plan.seed, 0));
+        let host = |node, name| {
+            let (disk, (stop, pod, clock)) = (MemoryDisk::new(dice.0.random()), Default::default());
+            Rc::new(Host { name, node, stop, disk: disk.into(), pod, clock })
+        };
+        let hosts = (1..).zip(NODES).flat_map(|(node, names)| names.map(|name| host(node, name)));
+        let (nodes, wants_stop, recover_to, objects) = Default::default();
+        let (switch, wanted_nodes) = (sim.switch.clone(), plan.nodes.into());
+        let instance = Rc::new(Instance {
+            plan,
+            switch,
+            wanted_nodes,
+            nodes,
+            wants_stop,
+            recover_to,
+            objects,
+        });
+        let mut world = Self { sim, instance, hosts: hosts.collect(), dice, repairs: Vec::new() };
         world.reconcile();
         world
     }
@@ -113,10 +118,17 @@ impl World {
         self.hosts.iter().filter(|host| nodes.contains(&host.node)).cloned().collect()
     }
 
-    /// Runs until this client, and any other, has finished.
-    pub fn run(&mut self, name: &str, client: impl Future<Output = turmoil::Result> + 'static) {
-        self.sim.client(name, client);
-        while !self.step() {}
+    pub fn run(&mut self, name: &str, client: impl Future<Output = ()> + 'static) {
+        let client = self.sim.spawn(CLIENTS, client);
+        self.wait_for(name, |_| client.is_finished());
+    }
+
+    #[track_caller]
+    pub fn wait_for(&mut self, what: &str, holds: impl Fn(&Self) -> bool) {
+        if !self.pass_until(PATIENCE, holds) {
+            let state = |host: &Rc<Host>| format!("{}: {}\n", host.name, host.status().message);
+            panic!("stuck before {what}\n{}", String::from_iter(self.hosts().iter().map(state)));
+        }
     }
 
     pub fn pass(&mut self, time: Duration) {
@@ -132,46 +144,70 @@ impl World {
         holds(self)
     }
 
+    pub fn later(&mut self, delay: Duration, repair: impl FnOnce(&mut Self) + 'static) {
+        self.repairs.push((self.sim.elapsed() + delay, Box::new(repair)));
+    }
+
+    pub fn is_repaired(&self) -> bool {
+        self.repairs.is_empty()
+    }
+
     pub fn wipe(&self, host: &Host) {
         host.disk.replace(MemoryDisk::new(self.dice.0.random()));
     }
 
-    pub fn restart(&mut self, hosts: &[Rc<Host>], outage: Duration) {
-        hosts.iter().for_each(|host| self.sim.crash(host.name));
-        self.pass(outage);
-        let nodes = self.instance.nodes.borrow();
-        hosts
-            .iter()
-            .filter(|host| nodes.contains(&host.node))
-            .for_each(|h| self.sim.bounce(h.name));
+    /// Up to three hours wrong.
+    pub fn set_wall_clock(&self, host: &Host) {
+        host.clock.set(NEW_YEAR_2030.plus(self.dice.millis_below(3 * 3_600_000)));
     }
 
-    fn step(&mut self) -> bool {
-        if self.sim.elapsed().as_millis().is_multiple_of(200) {
-            self.reconcile();
+    pub fn restart(&mut self, hosts: &[Rc<Host>], outage: Duration) {
+        for host in hosts.iter().cloned() {
+            self.sim.crash(host.name);
+            self.later(outage, move |world| world.start(host));
         }
-        self.sim.step().unwrap()
+    }
+
+    fn start(&mut self, host: Rc<Host>) {
+        if self.instance.nodes.borrow().contains(&host.node) && !self.sim.is_up(host.name) {
+            self.set_wall_clock(&host);
+            let env = self.sim.switch.env(host.name, self.dice.0.random(), host.clock.clone());
+            self.sim.spawn(host.name, run_pod(host.clone(), env, self.instance.clone()));
+            self.sim.set_clock_rate(host.name, 0.9 + self.dice.below(200) as f64 / 1000.0);
+        }
+    }
+
+    fn step(&mut self) {
+        self.sim.step();
+        let now = self.sim.elapsed();
+        let due: Vec<_> = self.repairs.extract_if(.., |(at, _)| *at <= now).collect();
+        due.into_iter().for_each(|(_, repair)| repair(self));
+        if now.as_millis().is_multiple_of(100) {
+            self.reconcile();
+            self.check_custody();
+        }
     }
 
     fn reconcile(&mut self) {
-        for (node, hosts) in (1..).zip(self.hosts.chunks(3)) {
-            let mut nodes = self.instance.nodes.borrow_mut();
+        for (node, hosts) in (1..).zip(self.hosts.clone().chunks(3)) {
             if hosts.iter().any(|host| host.status().reason == "Removed") {
-                nodes.retain(|&own| own != node);
+                self.instance.nodes.borrow_mut().retain(|&own| own != node);
                 for host in hosts {
                     self.sim.crash(host.name);
                     self.wipe(host);
                 }
             }
-            if node <= self.instance.wanted_nodes.get() && !nodes.contains(&node) {
-                nodes.push(node);
-                hosts.iter().for_each(|host| self.sim.bounce(host.name));
+            if node <= self.instance.wanted_nodes.get()
+                && !self.instance.nodes.borrow().contains(&node)
+            {
+                self.instance.nodes.borrow_mut().push(node);
+                hosts.iter().for_each(|host| self.start(host.clone()));
             }
         }
     }
 }
 
-async fn run_pod(host: Rc<Host>, env: Env, instance: Rc<Instance>) -> turmoil::Result {
+async fn run_pod(host: Rc<Host>, env: Env, instance: Rc<Instance>) {
     let addresses =
         |node: u32| NODES[node as usize - 1].map(|name| format!("{name}:9030")).to_vec();
     let config = Config {
@@ -183,24 +219,24 @@ async fn run_pod(host: Rc<Host>, env: Env, instance: Rc<Instance>) -> turmoil::R
             seeds: addresses(1),
         }),
         // Small and short, so that a run sees many flushes, compactions and sweeps.
-        memtable_bytes: Some(16 << 10),
+        memtable_bytes: Some(instance.plan.memtable_bytes),
         disk_cache_bytes: 128 << 10,
         recover_to: instance.recover_to.get(),
         cluster: Settings {
-            retention: RETENTION,
-            checkpoint_every: Duration::from_secs(2),
-            sweep_every: SWEEP_EVERY,
+            retention: instance.plan.retention,
+            checkpoint_every: Duration::from_secs(1),
+            sweep_every: Duration::from_millis(1500),
             placement: Policy {
                 max_split_bytes: 16 << 10,
                 least_load: 20.0,
-                merge_after: Duration::from_secs(3),
+                merge_after: Duration::from_secs(2),
             },
         },
         ..Config::new("0.0.0.0:9010", "0.0.0.0:9020", 64 << 20)
     };
     let bucket = Arc::new(FlakyBucket::new(instance.objects.borrow().clone(), env.clone()));
     let disk = Arc::new(host.disk.borrow().clone());
-    let pod = Rc::new(Pod::bind(env, disk, bucket, config).await?);
+    let pod = Rc::new(Pod::bind(env, disk, bucket, config).await.unwrap());
     host.pod.replace(Rc::downgrade(&pod));
-    Ok(pod.run(host.stop.notified()).await?)
+    pod.run(host.stop.notified()).await.unwrap();
 }

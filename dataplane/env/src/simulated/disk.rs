@@ -1,54 +1,15 @@
-//! A pod's world inside a turmoil simulation.
-
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::StreamExt;
 use parking_lot::Mutex;
 use rand::rngs::SmallRng;
-use rand::{Rng, SeedableRng};
-use toji_encoding::Timestamp;
-use turmoil::net::{TcpListener, TcpStream};
+use rand::{RngExt, SeedableRng};
 
-use crate::{AppendFile, Audience, Connection, Disk, Env, Listener, Network, Scratch, World};
-
-impl Env {
-    /// `clock_start` is what this host's wall clock read when the simulation began.
-    pub fn simulated(seed: u64, clock_start: Timestamp) -> Self {
-        Self(Arc::new(World {
-            wall_clock: Box::new(move || {
-                clock_start.plus(turmoil::sim_elapsed().unwrap_or_default())
-            }),
-            random: Mutex::new(SmallRng::seed_from_u64(seed)),
-            network: Arc::new(Turmoil),
-            has_threads: false,
-        }))
-    }
-}
-
-struct Turmoil;
-
-#[async_trait]
-impl Network for Turmoil {
-    async fn listen(&self, address: &str, _: Audience) -> io::Result<Listener> {
-        let listener = TcpListener::bind(address).await?;
-        let connections = futures::stream::unfold(listener, |listener| async {
-            Some((
-                listener.accept().await.map(|(socket, _)| Connection::new(socket.into_split())),
-                listener,
-            ))
-        });
-        Ok(Listener { address: address.to_owned(), connections: connections.boxed() })
-    }
-
-    async fn connect(&self, address: &str) -> io::Result<Connection> {
-        Ok(Connection::new(TcpStream::connect(address).await?.into_split()))
-    }
-}
+use crate::{AppendFile, Disk, Scratch};
 
 /// Files in memory, which outlive their host's crashes. Each change takes time,
 /// so a crash can fall before it, after it or, for an append, in the middle.
@@ -57,13 +18,31 @@ pub struct MemoryDisk(Arc<Mutex<Platter>>);
 
 struct Platter {
     files: BTreeMap<String, Vec<u8>>,
+    /// Where each file's last whole append began.
+    last_appends: BTreeMap<String, usize>,
+    scratches: Vec<Weak<MemoryScratch>>,
     random: SmallRng,
 }
 
 impl MemoryDisk {
     pub fn new(seed: u64) -> Self {
-        let platter = Platter { files: BTreeMap::new(), random: SmallRng::seed_from_u64(seed) };
-        Self(Arc::new(Mutex::new(platter)))
+        let (files, last_appends, scratches) = Default::default();
+        let random = SmallRng::seed_from_u64(seed);
+        Self(Arc::new(Mutex::new(Platter { files, last_appends, scratches, random })))
+    }
+
+    /// Changes a byte of a file, but none of its last append, since that would pass for a torn one.
+    pub fn damage(&self, name: &str) {
+        let Platter { files, last_appends, random, .. } = &mut *self.0.lock();
+        let contents = files.get_mut(name).expect("the file exists");
+        let end = last_appends.get(name).copied().unwrap_or(contents.len());
+        flip(&mut contents[..end], random);
+    }
+
+    /// Changes a byte of each scratch file.
+    pub fn damage_scratch(&self) {
+        let Platter { scratches, random, .. } = &mut *self.0.lock();
+        scratches.iter().filter_map(Weak::upgrade).for_each(|own| flip(&mut own.0.lock(), random));
     }
 
     async fn change(&self, change: impl FnOnce(&mut BTreeMap<String, Vec<u8>>)) {
@@ -90,8 +69,9 @@ impl Disk for MemoryDisk {
     }
 
     async fn create(&self, name: &str) -> io::Result<Box<dyn AppendFile>> {
+        self.0.lock().last_appends.insert(name.to_owned(), 0);
         self.replace(name, Bytes::new()).await?;
-        Ok(Box::new(MemoryFile { disk: self.clone(), name: name.to_owned() }))
+        Ok(Box::new(MemoryFile { disk: self.clone(), name: name.to_owned(), length: 0 }))
     }
 
     async fn remove(&self, name: &str) -> io::Result<()> {
@@ -100,7 +80,16 @@ impl Disk for MemoryDisk {
     }
 
     async fn scratch(&self) -> io::Result<Arc<dyn Scratch>> {
-        Ok(Arc::new(MemoryScratch::default()))
+        let (scratch, scratches) = (Arc::<MemoryScratch>::default(), &mut self.0.lock().scratches);
+        scratches.retain(|scratch| scratch.strong_count() > 0);
+        scratches.push(Arc::downgrade(&scratch));
+        Ok(scratch)
+    }
+}
+
+fn flip(bytes: &mut [u8], random: &mut SmallRng) {
+    if !bytes.is_empty() {
+        bytes[random.random_range(0..bytes.len())] ^= 1 << random.random_range(0..8);
     }
 }
 
@@ -130,16 +119,26 @@ impl Scratch for MemoryScratch {
 struct MemoryFile {
     disk: MemoryDisk,
     name: String,
+    length: usize,
 }
 
 #[async_trait]
 impl AppendFile for MemoryFile {
+    /// It reaches the disk in two pieces, in either order.
     async fn append(&mut self, bytes: Vec<u8>) -> io::Result<()> {
         let tear = self.disk.0.lock().random.random_range(0..=bytes.len());
-        for piece in [&bytes[..tear], &bytes[tear..]] {
-            let name = self.name.clone();
-            self.disk.change(|files| files.entry(name).or_default().extend_from_slice(piece)).await;
+        let mut pieces = [0..tear, tear..bytes.len()];
+        pieces.rotate_left(tear % 2);
+        for piece in pieces {
+            let write = |files: &mut BTreeMap<String, Vec<u8>>| {
+                let contents = files.entry(self.name.clone()).or_default();
+                contents.resize(contents.len().max(self.length + piece.end), 0);
+                contents[self.length..][piece.clone()].copy_from_slice(&bytes[piece]);
+            };
+            self.disk.change(write).await;
         }
+        self.disk.0.lock().last_appends.insert(self.name.clone(), self.length);
+        self.length += bytes.len();
         Ok(())
     }
 }
