@@ -33,8 +33,9 @@ fn a_damaged_block_is_mended_from_a_cache_or_else_named_and_never_served() {
     Pods::test(SCHEMA, async |pods| {
         let read = async |pod| pods.at(pod).query_in(None, "SELECT S FROM T").await;
         pods.at("n1a").write([insert("T(Id,S)", &format!("1,{TEXT}"))]).await.unwrap();
-        // The first sweep flushes.
-        tokio::time::sleep(Duration::from_secs(35)).await;
+        while pods.bucket.list(Some(&"checkpoints".into())).try_next().await.unwrap().is_none() {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
         assert_eq!(read("n1a").await.unwrap(), TEXT);
         assert_eq!(pods.damage_the_row().await.len(), 1);
         assert_eq!(read("n1b").await.unwrap(), TEXT);
