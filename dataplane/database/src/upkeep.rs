@@ -64,8 +64,7 @@ impl Databases {
             (now.since(s.last_used) > Session::KEPT).then(|| s.name.clone())
         })
         .await?;
-        let is_old = |o: &Operation| o.outcome.is_some() && now.since(o.updated) > Operation::KEPT;
-        self.delete_where(|o: &Operation| is_old(o).then(|| o.name.clone())).await?;
+        self.delete_where(|o: &Operation| o.has_expired(now).then(|| o.name.clone())).await?;
         let mut after = String::new();
         loop {
             let page = Page { after: &after, size: PAGE_SIZE };

@@ -24,8 +24,11 @@ pub fn pending<'a>(
 ) -> Result<Vec<Statement<'a>>, Cause> {
     let mut hash = Xxh3::new();
     let mut statements = ddl.iter().map(|text| {
-        hash.update(&(text.len() as u64).to_le_bytes());
-        hash.update(text.as_bytes());
+        // Another YAML style, or an editor's line endings, must not make it a new statement.
+        let words = text.trim().trim_end_matches(';').split_whitespace();
+        let words = words.collect::<Vec<_>>().join(" ");
+        hash.update(&(words.len() as u64).to_le_bytes());
+        hash.update(words.as_bytes());
         Statement { text, digest: format!("{:016x}", hash.digest()) }
     });
     let applied = usize::try_from(status.applied_statements).unwrap_or(0);

@@ -24,6 +24,13 @@ fn only_appended_statements_are_pending() {
 }
 
 #[test]
+fn a_statement_that_is_only_laid_out_differently_is_not_applied_again() {
+    for layout in ["drop it\n", "drop\r\n  it;\r\n", " drop it ;"] {
+        assert_eq!(pending(&ddl(&[layout]), &after(&["drop it"])).unwrap(), []);
+    }
+}
+
+#[test]
 fn an_applied_statement_cannot_be_edited_or_removed() {
     for edited in [&["other", "drop"][..], &["create"], &["drop", "create"], &[]] {
         let refusal = pending(&ddl(edited), &after(&["create", "drop"])).unwrap_err();

@@ -74,7 +74,16 @@ impl Record for Operation {
 
 impl Operation {
     /// How long one is kept after it ends.
-    pub(crate) const KEPT: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+    const KEPT: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+
+    /// A schema change that its caller named lasts as long as its database, since that name is
+    /// what keeps it from being applied again.
+    pub(crate) fn has_expired(&self, now: Timestamp) -> bool {
+        let is_named = !self.name.contains("/operations/_");
+        let is_lasting = |outcome: &Result<()>| is_named && outcome.is_ok();
+        self.outcome.as_ref().is_some_and(|outcome| !is_lasting(outcome))
+            && now.since(self.updated) > Self::KEPT
+    }
 
     pub(crate) fn found(stored: Option<Self>, name: &str) -> Result<Self> {
         stored.ok_or_else(|| Error::not_found(format!("Operation not found: {name}")))

@@ -79,6 +79,17 @@ async fn a_database_is_created_whole_or_not_at_all_and_lists_are_paged() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn only_a_named_schema_change_is_remembered_after_a_week() {
+    let world = World::new(SCHEMA).await;
+    let (databases, change) = (&world.databases, ["DROP TABLE IF EXISTS Gone".to_owned()]);
+    let named = databases.update_ddl(DATABASE, Some("mine"), &change, &[]).await.unwrap();
+    let unnamed = databases.update_ddl(DATABASE, None, &change, &[]).await.unwrap();
+    databases.expire(unnamed.updated.plus(std::time::Duration::from_hours(8 * 24))).await.unwrap();
+    assert!(databases.operation(&unnamed.name).await.is_err());
+    assert_eq!(databases.operation(&named.name).await.unwrap().outcome, Some(Ok(())));
+}
+
+#[tokio::test(start_paused = true)]
 async fn operations_keep_their_ids_and_can_be_filtered() {
     let world = World::new(SCHEMA).await;
     let statements = vec!["ALTER TABLE T ADD COLUMN A INT64".into()];
