@@ -79,12 +79,10 @@ impl Port {
                     has_refused.notify_one();
                     Err(Isolation::refusal())
                 }
-                Some(gate) => gate.admit(&mut request),
-                None => Ok(()),
+                Some(gate) if request.uri().path() != HEALTH_PATH => gate.admit(&mut request),
+                _ => Ok(()),
             };
-            if let Err(refusal) = admitted
-                && request.uri().path() != HEALTH_PATH
-            {
+            if let Err(refusal) = admitted {
                 return futures::future::ok(refusal.into_http()).boxed();
             }
             match &spanner {

@@ -211,10 +211,8 @@ fn a_pod_without_a_quorum_is_not_healthy() {
             assert_eq!(change.unwrap().status(), ServingStatus::NotServing);
         }
         let mut health = HealthClient::new(pods.at("n1a").routes);
-        match health.check(HealthCheckRequest::default()).await {
-            Ok(answer) => assert_eq!(answer.get_ref().status(), ServingStatus::NotServing),
-            Err(status) => assert_eq!(status.code(), Code::Unavailable),
-        }
+        sleep(Duration::from_secs(3)).await;
+        refused(health.check(HealthCheckRequest::default()).await, Code::Unavailable, "lost touch");
     });
 }
 
