@@ -44,7 +44,7 @@ pub async fn reconcile(cached: Arc<Instance>, context: Arc<Context>) -> kube::Re
     let (mut observed, controls) = observe::observe(client, &instance).await?;
     (observed.security_digest, observed.security_problem) =
         (secrets.digest, secrets.problem.take());
-    let acts = !instance.spec.paused || instance.is_deleted() || observed.namespace_is_ending;
+    let acts = plan::acts(&instance, &observed);
 
     if acts && plan::wants_stop(&instance, &observed) {
         controls.stop(&mut observed).await;

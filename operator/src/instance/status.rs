@@ -29,7 +29,11 @@ pub fn status(
     };
     let desired = desired.as_ref().ok();
     let is_resizing = decision.is_some_and(|decision| decision.change.is_some());
+    let is_held_back = instance.spec.suspended && !observed.nodes().is_empty();
     let ready = match (desired, obstacle) {
+        _ if is_held_back && !plan::acts(instance, observed) => {
+            Err(Cause::new("Paused", "spec.paused is set, so the instance is not being suspended"))
+        }
         (_, obstacle) if plan::wants_stop(instance, observed) => {
             Err(stopping(instance, observed, obstacle))
         }

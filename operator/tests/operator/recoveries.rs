@@ -46,6 +46,16 @@ fn a_node_that_lost_its_volumes_names_the_time_and_every_pod_restarts_only_for_t
 }
 
 #[test]
+fn a_damaged_log_counts_as_a_lost_volume() {
+    let mut scenario = with_checkpoint(1000);
+    scenario.unready("1-b", "LogDamaged", 5);
+    assert!(scenario.condition("Ready").starts_with("False LogDamaged"));
+    scenario.unready("1-c", "CatchingUp", 5);
+    assert!(scenario.condition("Ready").starts_with("False VolumesLost"));
+    assert_eq!(told(scenario, Some(CHECKPOINT)).changes().len(), 3);
+}
+
+#[test]
 fn the_right_time_does_nothing_to_an_instance_that_has_lost_nothing() {
     let mut scenario = with_checkpoint(1000);
     scenario.unready("1-b", "CatchingUp", 5);

@@ -27,6 +27,12 @@ fn stop(scenario: &mut Scenario) {
 }
 
 #[test]
+fn a_suspension_that_waits_for_a_pause_to_end_says_so() {
+    let scenario = Scenario::serving(1000).edit(json!({"suspended": true, "paused": true}));
+    assert!(scenario.condition("Ready").starts_with("False Paused"));
+}
+
+#[test]
 fn a_suspended_instance_loses_nothing_before_its_checkpoint_and_everything_after() {
     let mut scenario = Scenario::serving(1000).edit(json!({"suspended": true}));
     scenario.observed.stop_failure = Some("the store is down".into());

@@ -20,6 +20,11 @@ pub(super) use tuning::wanted_format;
 
 use super::{Desired, Instance, Member, Observed};
 
+/// A pause does not hold up a deletion.
+pub(super) fn acts(instance: &Instance, observed: &Observed) -> bool {
+    !instance.spec.paused || instance.is_deleted() || observed.namespace_is_ending
+}
+
 /// `desired` is `None` if the spec cannot be run. Even then an instance can be stopped or deleted.
 pub fn plan(instance: &Instance, desired: Option<&Desired>, observed: &Observed) -> Vec<Step> {
     let mut steps = repair::abandon_dead_machines(instance, observed);

@@ -25,6 +25,7 @@ fn loss(desired: &Desired, observed: &Observed) -> Option<(&'static str, String)
     };
     let is_gone = |&member: &Member| {
         says(member, "CatchingUp")
+            || says(member, "LogDamaged")
             || (is_out_of_reach(desired, observed, member) && !observed.is_ready(member))
     };
     let has_lost = |&node: &u32| {
