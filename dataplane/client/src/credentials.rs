@@ -42,8 +42,10 @@ impl Credentials {
 
     pub(super) fn bearer(&self) -> Result<Bearer> {
         let Some(path) = &self.token_file else { return Ok(Bearer(None)) };
-        let header = [b"Bearer ", read(path)?.trim_ascii()].concat();
-        let mut header = MetadataValue::try_from(header)
+        let contents = read(path)?;
+        let token = Some(contents.trim_ascii()).filter(|token| !token.is_empty());
+        let mut header = token
+            .and_then(|token| MetadataValue::try_from([b"Bearer ", token].concat()).ok())
             .with_context(|| format!("{} does not hold one token", path.display()))?;
         header.set_sensitive(true);
         Ok(Bearer(Some(header)))

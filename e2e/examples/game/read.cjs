@@ -1,6 +1,6 @@
 // Runs one query with Google's Node client, on a secure instance.
 //
-//   npm install @google-cloud/spanner@8
+//   npm install @google-cloud/spanner@9
 //   node read.cjs HOST:PORT SECRET_FOLDER DATABASE SQL
 //
 // It shows the folder's token if there is one, and otherwise its certificate.

@@ -269,3 +269,6 @@ def test_the_shell_takes_a_token_or_a_certificate(toji, folders, tmp_path):
     assert "42" in output([*sql, *certificate(folders["writer"])])
     with pytest.raises(RuntimeError, match="a client certificate or a token"):
         output(sql)
+    (tmp_path / "token").write_text("\n")
+    with pytest.raises(RuntimeError, match="does not hold one token"):
+        output([*sql, "--token-file", tmp_path / "token"])
