@@ -6,6 +6,7 @@
 //! - `access`: who may call, and what each method demands.
 //! - `admission`: how a pod shares out its CPU and memory, and what it refuses.
 //! - `rest`: the same services as JSON over HTTP, routed by the protos' own annotations.
+//! - `requests`: the metrics of calls.
 //! - `status`: the one place where errors become gRPC statuses.
 //!
 //! Invariants:
@@ -19,6 +20,7 @@ mod admission;
 mod health;
 mod json;
 mod reflection;
+mod requests;
 mod rest;
 mod spanner;
 mod status;
@@ -41,11 +43,13 @@ use tonic::codec::CompressionEncoding::Gzip;
 use tonic::service::Routes;
 use tonic_health::pb::health_server::HealthServer;
 
-pub use crate::access::{Credentials, Gate, Guarded};
+pub use crate::access::{Credential, Credentials, Gate, Guarded};
 pub use crate::admission::Turnstile;
 use crate::admission::{Admission, Intake};
-pub use crate::rest::{is_address, refusal};
+pub use crate::requests::Requests;
+pub use crate::rest::{is_address, refusal, refuse_other_origins};
 use crate::spanner::{OpenTransactions, PooledSessions};
+pub use crate::status::to_status;
 
 /// A commit at its limit, with its bytes in base64.
 const MAX_MESSAGE_BYTES: usize = limits::COMMIT_BYTES.most / 2 * 3;
@@ -71,6 +75,7 @@ pub struct Services {
     transactions: OpenTransactions,
     sessions: PooledSessions,
     admission: Admission,
+    pub requests: Arc<Requests>,
 }
 
 impl Deref for Api {
@@ -104,6 +109,7 @@ impl Api {
             config,
             transactions,
             sessions,
+            requests: Arc::new(Requests::new()),
         }))
     }
 

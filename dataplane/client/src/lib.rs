@@ -17,8 +17,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use toji_proto::google::spanner::v1::{
-    CommitRequest, CreateSessionRequest, ExecuteSqlRequest, Mutation, ReadRequest, Session,
-    TransactionOptions, commit_request, spanner_client::SpannerClient, transaction_options,
+    CommitRequest, CreateSessionRequest, ExecuteSqlRequest, Mutation, ReadRequest, RequestOptions,
+    Session, TransactionOptions, commit_request, spanner_client::SpannerClient,
+    transaction_options,
 };
 use tonic::Status;
 
@@ -48,6 +49,7 @@ pub struct Target {
 pub struct Client {
     connection: Arc<Connection>,
     session: String,
+    transaction_tag: Option<&'static str>,
 }
 
 impl Client {
@@ -72,8 +74,14 @@ impl Client {
             })
             .await?;
         let session = session.into_inner().name;
-        let client = |connection| Self { connection, session: session.clone() };
+        let client =
+            |connection| Self { connection, session: session.clone(), transaction_tag: None };
         Ok(connections.into_iter().map(client).collect())
+    }
+
+    /// One whose commits have this tag in the statistics.
+    pub fn tagged(&self, tag: &'static str) -> Self {
+        Self { transaction_tag: Some(tag), ..self.clone() }
     }
 
     /// Runs a statement, at a fresh timestamp unless it names a transaction.
@@ -115,6 +123,9 @@ impl Client {
             session: self.session.clone(),
             transaction: Some(transaction),
             mutations,
+            request_options: self
+                .transaction_tag
+                .map(|tag| RequestOptions { transaction_tag: tag.into(), ..Default::default() }),
             ..Default::default()
         };
         let call = self.connection.call(request, |channel, request| async {

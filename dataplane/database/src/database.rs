@@ -32,6 +32,8 @@ pub struct Database {
 pub struct Prepared {
     pub plan: Plan,
     pub row_type: api::StructType,
+    /// Of its text, for the statistics.
+    pub fingerprint: u64,
     types: ParameterTypes,
 }
 
@@ -109,6 +111,12 @@ impl Database {
     ) -> Result<Prepared> {
         let declared = types.iter().map(|(name, ty)| Ok((name.clone(), Type::from_wire(ty)?)));
         let plan = planner(&self.schema, text, &declared.collect::<Result<Vec<_>>>()?)?;
-        Ok(Prepared { row_type: wire::row_type(plan.columns()), plan, types: types.clone() })
+        let fingerprint = xxhash_rust::xxh3::xxh3_64(text.as_bytes());
+        Ok(Prepared {
+            row_type: wire::row_type(plan.columns()),
+            fingerprint,
+            plan,
+            types: types.clone(),
+        })
     }
 }

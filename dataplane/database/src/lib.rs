@@ -11,6 +11,7 @@
 //! - `load`: batches of rows that commit as table files.
 //! - `change`: online schema changes.
 //! - `backup`: backups, restores and their schedules.
+//! - `spanner_sys`: the instance's statistics as tables. `tracking` feeds those of transactions.
 //! - `fragments`: what queries and schema changes on other pods have this one do with its rows.
 //!
 //! Invariants:
@@ -38,9 +39,12 @@ mod reservation;
 mod sequence;
 mod single_use;
 mod snapshot;
+mod sources;
+mod spanner_sys;
 mod splits;
 mod statement;
 mod table_read;
+mod tracking;
 mod transaction;
 mod upkeep;
 mod user;
@@ -58,13 +62,16 @@ pub use load::Load;
 pub use optimistic::Isolation;
 pub use records::Page;
 pub use snapshot::{Bound, Snapshot};
+pub use sources::Source;
 pub use statement::Statement;
 pub use table_read::TableRead;
 use toji_cluster::Contact;
 use toji_env::{Disk, Env};
 pub use toji_schema::{Code, Error, Result, limits};
 use toji_sql::MemoryBudget;
+use toji_statistics::Statistics;
 use toji_txn::Client;
+pub use tracking::clean_tag;
 pub use transaction::Transaction;
 pub use user::as_user;
 
@@ -82,6 +89,7 @@ struct Shared {
     disk: Arc<dyn Disk>,
     client: Client,
     cluster: Contact,
+    statistics: Arc<Statistics>,
     catalog: Catalog,
     changes: Changes,
     memory: MemoryBudget,
@@ -96,6 +104,7 @@ impl Databases {
         disk: Arc<dyn Disk>,
         client: Client,
         cluster: Contact,
+        statistics: Arc<Statistics>,
         memory_bytes: usize,
     ) -> Self {
         let databases = Self(Arc::new_cyclic(|own| Shared {
@@ -105,6 +114,7 @@ impl Databases {
             catalog: Catalog::new(client.clone()),
             client,
             cluster,
+            statistics,
             changes: Changes::default(),
             memory: MemoryBudget::default(),
             write_memory: WriteMemory::default(),
@@ -143,8 +153,13 @@ impl Databases {
 
     /// Another way in to the same instance, with caches and memory of its own.
     pub fn sibling(&self, memory_bytes: usize) -> Self {
-        let Shared { env, disk, client, cluster, .. } = &*self.0;
-        Self::new(env.clone(), disk.clone(), client.clone(), cluster.clone(), memory_bytes)
+        let Shared { env, disk, client, cluster, statistics, .. } = &*self.0;
+        let (cluster, statistics) = (cluster.clone(), statistics.clone());
+        Self::new(env.clone(), disk.clone(), client.clone(), cluster, statistics, memory_bytes)
+    }
+
+    pub fn statistics(&self) -> &Arc<Statistics> {
+        &self.0.statistics
     }
 
     pub fn client(&self) -> &Client {

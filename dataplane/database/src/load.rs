@@ -156,7 +156,10 @@ impl Load {
         let outcome = match &self.form {
             Ok(Form::Mutation(mutation)) => {
                 self.also.insert(0, mutation.clone());
-                return databases.write(&self.database, &self.also, Some(request)).await.map(drop);
+                return databases
+                    .write(&self.database, (&self.also, ""), Some(request))
+                    .await
+                    .map(drop);
             }
             Ok(Form::Files(files)) => {
                 let anchor = files.writes.first().map(|write| write.key.clone());

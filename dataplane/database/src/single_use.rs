@@ -1,5 +1,7 @@
 //! Commits of mutations alone, in a transaction that the client never sees.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use bytes::Bytes;
 use toji_proto::google::spanner::v1::Mutation;
 use toji_proto::google::spanner::v1::mutation::Operation;
@@ -11,14 +13,14 @@ use crate::{Database, Databases};
 
 impl Databases {
     /// Applies a named `request` once, however often it is sent. Aborts are retried here.
-    /// The note of the outcome is the mutation count.
+    /// The tag names it in the statistics. The note of the outcome is the mutation count.
     pub async fn write(
         &self,
         name: &str,
-        mutations: &[Mutation],
+        (mutations, tag): (&[Mutation], &str),
         request: Option<u128>,
     ) -> Result<Committed> {
-        let outcome = self.try_write(name, mutations, request).await;
+        let outcome = self.try_write(name, (mutations, tag), request).await;
         match (&outcome, request) {
             // An insert that is sent again meets its own row.
             (Err(error), Some(request)) if error.code != Code::Unavailable => {
@@ -33,9 +35,10 @@ impl Databases {
     async fn try_write(
         &self,
         name: &str,
-        mutations: &[Mutation],
+        (mutations, tag): (&[Mutation], &str),
         request: Option<u128>,
     ) -> Result<Committed> {
+        let has_tried = &AtomicBool::new(false);
         loop {
             let mut database = self.open_cached(name).await?.database;
             let mut anchor = request.and_then(|_| anchor_of(&database, mutations));
@@ -50,6 +53,10 @@ impl Databases {
             let attempt = self.attempt(begin, |txn| async move {
                 let began = txn.id().begin;
                 let transaction = self.resume(name, txn, began).await?;
+                transaction.set_tag(tag);
+                if has_tried.swap(true, Ordering::Relaxed) {
+                    transaction.tracking.lock().note_retry();
+                }
                 match transaction.database()?.since == since {
                     true => transaction.commit(mutations).await.map(Some),
                     // The anchor may be different under the new schema.

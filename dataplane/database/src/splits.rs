@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use toji_cluster::Hotspot;
 use toji_encoding::Timestamp;
-use toji_encoding::key::{self, DatabaseId, Part};
 use toji_proto::google::spanner::admin::database::v1::SplitPoints;
-use toji_schema::{Error, Layout, Result, Table, Value, list};
+use toji_schema::{Error, Result, Value};
 
 use crate::error::from_cluster;
 use crate::table_read::source_of;
@@ -61,14 +60,14 @@ impl Databases {
         let row = |split: toji_cluster::SplitStatus| {
             let hotspot = split.hotspot.map(|hotspot| match hotspot {
                 Hotspot::Row(key) => {
-                    format!("one row: {}", describe(database, &key).unwrap_or_default())
+                    format!("one row: {}", database.describe_key(&key).unwrap_or_default())
                 }
                 Hotspot::RisingKey => "a rising key".into(),
                 Hotspot::FallingKey => "a falling key".into(),
             });
             vec![
-                describe(database, &split.range.start).into(),
-                describe(database, &split.range.end).into(),
+                database.describe_key(&split.range.start).into(),
+                database.describe_key(&split.range.end).into(),
                 i64::from(split.node).into(),
                 (split.bytes as i64).into(),
                 split.load.into(),
@@ -78,32 +77,4 @@ impl Databases {
         };
         Ok(splits.into_iter().map(row).collect())
     }
-}
-
-/// A boundary as a user would write it, such as `Users(1042)`, unless it is outside the tables.
-fn describe(database: &Database, stored: &[u8]) -> Option<String> {
-    let (id, mut rest) = stored.get(DatabaseId::LENGTH..).map(|_| DatabaseId::split(stored))?;
-    let (mut tag, mut length) = (None, 0);
-    while let Ok(part) = key::take(&mut rest) {
-        match part {
-            Part::Tag(own) => tag = Some(own),
-            _ => length += 1,
-        }
-    }
-    let tag = tag.filter(|&tag| id == database.id && tag != 0)?;
-    let source = |table: &Table| -> Option<(String, Layout)> {
-        match table.index(tag) {
-            Some(index) => Some((index.name.clone(), index.layout.clone())),
-            None => (table.tag() == tag).then(|| (table.name.clone(), table.layout.clone())),
-        }
-    };
-    let Some((table, (name, layout))) =
-        database.schema.tables().find_map(|t| Some((t, source(t)?)))
-    else {
-        return Some("(dropped)".into());
-    };
-    let mut row = vec![Value::Null; table.columns.len()];
-    let is_given = |column| layout.key_position(column).is_some_and(|position| position < length);
-    layout.decode_into(table, stored, &[], &mut row, is_given).ok()?;
-    Some(format!("{name}({})", list(layout.key_of(&row).take(length))))
 }

@@ -8,13 +8,14 @@ use parking_lot::Mutex;
 use toji_encoding::key::DatabaseId;
 use toji_encoding::{CellSet, KeyRange, Span, Timestamp};
 use toji_schema::{Error, Result, Sequence, Value};
-use toji_sql::{Host, MemoryBudget, Page, Pages};
+use toji_sql::{Host, MemoryBudget, Page, Pages, SysTable};
 use toji_txn::{Lock, Read, Row};
 
 use crate::error::from_txn;
 use crate::fragments::Fragment;
 use crate::optimistic::UnlockedReads;
 use crate::paging::{covered, put_back, take_leading};
+use crate::tracking::Tracking;
 use crate::write::Buffer;
 use crate::{Database, Databases};
 
@@ -48,6 +49,7 @@ pub(crate) struct Writing<'a> {
     /// Set if the transaction reads a snapshot instead of taking locks.
     pub unlocked: Option<&'a UnlockedReads>,
     pub purpose: Purpose,
+    pub tracking: Option<&'a Mutex<Tracking>>,
     /// Committed rows, or their absence, that were read [`FOR_UPDATE`].
     pub fetched: Mutex<BTreeMap<Bytes, Option<Bytes>>>,
 }
@@ -62,7 +64,14 @@ pub(crate) enum Purpose {
 
 impl<'a> Writing<'a> {
     pub fn new(txn: &'a toji_txn::Transaction, earlier: Arc<Buffer>) -> Self {
-        Self { txn, earlier, unlocked: None, purpose: Purpose::Reading, fetched: Mutex::default() }
+        Self {
+            txn,
+            earlier,
+            unlocked: None,
+            tracking: None,
+            purpose: Purpose::Reading,
+            fetched: Mutex::default(),
+        }
     }
 
     /// Locks whole rows that are about to be written, and adds them to `fetched`.
@@ -148,6 +157,10 @@ impl Host for Statement<'_> {
                 self.databases.0.client.read(self.now, &mut read).await.map(pairs).map_err(from_txn)
             }
             Some(writing) => {
+                writing
+                    .tracking
+                    .iter()
+                    .for_each(|own| own.lock().note_read(&read.tags, wanted.cells));
                 let lock = Lock { cells: wanted.cells, exclusive: wanted.exclusive };
                 Box::pin(writing.read(self.databases, &mut read, lock)).await
             }
@@ -207,8 +220,8 @@ impl Host for Statement<'_> {
         self.databases.last_counter(&self.database, sequence).await
     }
 
-    async fn splits(&self) -> Result<Vec<Vec<Value>>> {
-        self.databases.splits(&self.database).await
+    async fn system_rows(&self, table: SysTable) -> Result<Vec<Vec<Value>>> {
+        self.databases.system_rows(&self.database, table).await
     }
 
     fn now(&self) -> Timestamp {

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use toji_encoding::key::DatabaseId;
 use toji_encoding::{KeyRange, Timestamp};
 use toji_env::Instant;
 use toji_proto::google::spanner::v1 as api;
@@ -23,6 +24,7 @@ use crate::error::{from_txn, is_transient};
 use crate::optimistic::UnlockedReads;
 use crate::reservation::Reservation;
 use crate::statement::{Purpose, Writing};
+use crate::tracking::Tracking;
 use crate::write::{Buffer, Origin, Writer, Written};
 use crate::{Database, Databases, Isolation, Statement, records};
 
@@ -40,6 +42,17 @@ pub struct Transaction {
     /// Held by the one statement or commit that is writing.
     writer: tokio::sync::Mutex<()>,
     state: Mutex<State>,
+    pub(crate) tracking: Mutex<Tracking>,
+}
+
+impl Drop for Transaction {
+    fn drop(&mut self) {
+        let recorder = &self.databases.0.statistics.recorder;
+        if recorder.settings.is_on {
+            let database = &self.state.get_mut().opened.database;
+            self.tracking.get_mut().record(recorder, database, self.txn.course());
+        }
+    }
 }
 
 struct State {
@@ -63,7 +76,11 @@ impl Databases {
         let begin = client.begin(Begin { priority, request: None });
         let (txn, stamp) = futures::try_join!(begin, client.now()).map_err(from_txn)?;
         let opened = self.0.catalog.open(name, stamp).await?;
-        Ok(Transaction::new(self, Arc::new(txn), opened, isolation, stamp.timestamp))
+        let transaction = Transaction::new(self, Arc::new(txn), opened, isolation, stamp.timestamp);
+        if priority.is_some() {
+            transaction.tracking.lock().note_retry();
+        }
+        Ok(transaction)
     }
 
     /// Starts on whichever schema is cached, which the commit will hold to account.
@@ -104,10 +121,12 @@ impl Transaction {
             buffer: Arc::default(),
             mutation_count: 0,
         };
+        let began = databases.0.env.now();
         Self {
+            tracking: Mutex::new(Tracking::new(began)),
             databases: databases.clone(),
             txn,
-            clock: (now, databases.0.env.now()),
+            clock: (now, began),
             unlocked: (isolation != Isolation::LOCKING)
                 .then(|| UnlockedReads::new(isolation, memory.reservation())),
             user: crate::user::current(),
@@ -122,6 +141,17 @@ impl Transaction {
 
     pub fn priority(&self) -> Timestamp {
         self.txn.priority()
+    }
+
+    pub fn database_id(&self) -> DatabaseId {
+        self.state.lock().opened.database.id
+    }
+
+    /// Names it in the statistics, unless it has a tag already.
+    pub fn set_tag(&self, tag: &str) {
+        if let Some(tag) = (!tag.is_empty()).then(|| self.tracking.lock().set_tag(tag)).flatten() {
+            self.txn.set_tag(tag);
+        }
     }
 
     pub fn rollback(&self) {
@@ -186,10 +216,16 @@ impl Transaction {
     ) -> Result<Statement<'_>> {
         let mut state = self.state.lock();
         self.use_tables(&mut state, &database, tables)?;
-        let unlocked = self.unlocked.as_ref();
-        let writing =
-            Writing { unlocked, purpose, ..Writing::new(&self.txn, state.buffer.clone()) };
-        let now = self.clock.0.plus(self.databases.0.env.now() - self.clock.1);
+        let (unlocked, tracking) = (self.unlocked.as_ref(), Some(&self.tracking));
+        let writing = Writing {
+            unlocked,
+            purpose,
+            tracking,
+            ..Writing::new(&self.txn, state.buffer.clone())
+        };
+        let used = self.databases.0.env.now();
+        self.tracking.lock().last_used = used;
+        let now = self.clock.0.plus(used - self.clock.1);
         let mut statement = Statement::new(&self.databases, database, now, Some(writing));
         statement.user = self.user.clone();
         Ok(statement)
@@ -226,6 +262,7 @@ impl Transaction {
         mutations: Vec<Mutation>,
     ) -> Result<()> {
         let database = statement.database.clone();
+        mutations.iter().for_each(|own| self.tracking.lock().note_mutation(&database, own));
         let Written { buffer, tables, mutation_count } =
             match Writer::new(&statement, origin).run(mutations).await {
                 Ok(written) => written,
@@ -255,7 +292,9 @@ impl Transaction {
     /// Ends the transaction, whatever the result. The note of the outcome is the mutation count.
     pub async fn commit(&self, mutations: &[api::Mutation]) -> Result<Committed> {
         let _writer = self.writer.lock().await;
+        let asked = self.databases.0.env.now();
         let outcome = self.try_commit(mutations).await;
+        self.tracking.lock().note_commit(asked, &outcome);
         if outcome.is_err() {
             self.rollback();
         }
@@ -296,6 +335,7 @@ impl Transaction {
             .await?;
         }
         let (writes, expectations) = buffer.into_writes();
+        self.tracking.lock().note_writes(&writes);
         let catalog = Catalog::PlannedOn { version: catalog, recheck: &planned };
         let commit = Commit { writes, catalog, note };
         match records::commit(&self.databases.0.client, &self.txn, commit).await {

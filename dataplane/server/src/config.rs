@@ -19,7 +19,7 @@ const LONE_ADDRESS: &str = "self";
 pub struct Config {
     /// The Spanner gRPC API.
     pub listen: String,
-    /// Its REST form, and the probes.
+    /// Its REST form, the console, the metrics and the probes.
     pub http_listen: String,
     /// `None` for a pod that is a whole instance by itself.
     pub membership: Option<Membership>,
@@ -32,6 +32,7 @@ pub struct Config {
     /// Takes over a claim that was never released, if its newest checkpoint is at this time.
     pub recover_to: Option<Timestamp>,
     pub cluster: Settings,
+    pub statistics: toji_statistics::Settings,
     /// Who may call the API. `None` lets anyone do anything.
     pub credentials: Option<watch::Receiver<Credentials>>,
     /// Whoever runs the pod keeps these up to date.
@@ -65,6 +66,7 @@ impl Config {
             disk_cache_bytes: 0,
             recover_to: None,
             cluster: Settings::default(),
+            statistics: Default::default(),
             credentials: None,
             vitals: Default::default(),
             newest_format: NEWEST_FORMAT,
@@ -116,6 +118,10 @@ impl Config {
 
     pub(crate) fn query_bytes(&self) -> usize {
         self.memory_bytes / 5
+    }
+
+    pub(crate) fn statistics_bytes(&self) -> usize {
+        self.memory_bytes / 128
     }
 
     pub(crate) fn node(&self) -> u32 {

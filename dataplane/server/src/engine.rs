@@ -10,6 +10,7 @@ use toji_database::Databases;
 use toji_env::peers::Peers;
 use toji_env::{Disk, Env};
 use toji_node::Node;
+use toji_statistics::{Sources, Statistics, Vitals};
 use toji_storage::Store;
 use toji_txn::{Client, Life, Map};
 use tokio::task::JoinSet;
@@ -29,7 +30,7 @@ pub struct Engine {
     pub node: Arc<Node>,
     pub databases: Databases,
     pub api: Api,
-    cluster: Arc<Cluster>,
+    pub cluster: Arc<Cluster>,
     pub client: Client,
     pub store: Store,
     pub isolation: Isolation,
@@ -43,12 +44,14 @@ impl Engine {
         (disk, claims): (Arc<dyn Disk>, Claims),
         (peers, contact): (&Peers, Contact),
         Place { member, founding, claim }: Place,
+        vitals: Box<dyn Fn() -> Vitals + Send + Sync>,
     ) -> io::Result<Self> {
         let disk_cache = match config.disk_cache_bytes {
             0 => None,
             bytes => Some((disk.scratch().await?, bytes)),
         };
-        let store = Store::new(env.clone(), claims.0.clone(), config.store_sizes(), disk_cache);
+        let bucket = claims.0.clone();
+        let store = Store::new(env.clone(), bucket.clone(), config.store_sizes(), disk_cache);
         let node_config = toji_node::Config {
             log: founding.log,
             member,
@@ -73,8 +76,23 @@ impl Engine {
             cluster.clone(),
             Map::new(config.seeds()),
         );
-        let databases =
-            Databases::new(env.clone(), disk, client.clone(), contact, config.query_bytes());
+        let sources = Sources {
+            node: node.clone(),
+            client: client.clone(),
+            contact: contact.clone(),
+            bucket,
+            vitals,
+        };
+        let settings = (config.statistics, config.statistics_bytes());
+        let statistics = Statistics::new(env.clone(), sources, config.seeds(), settings);
+        let databases = Databases::new(
+            env.clone(),
+            disk,
+            client.clone(),
+            contact,
+            statistics,
+            config.query_bytes(),
+        );
         let sized = client.clone();
         let processing_units = Arc::new(move || sized.map().processing_units);
         let api = Api::new(env.clone(), databases.clone(), toji_api::Config { processing_units });
@@ -95,6 +113,7 @@ impl Engine {
         let mut endless = JoinSet::new();
         let client = self.client.clone();
         endless.spawn(async move { client.run().await });
+        endless.spawn(self.databases.statistics().clone().run());
         let (api, ready) = (self.api.clone(), readiness.clone());
         endless.spawn(async move {
             ready.wait().await;

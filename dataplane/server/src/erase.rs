@@ -10,7 +10,8 @@ use toji_cluster::Claims;
 use crate::Error;
 
 /// Whatever else is under the prefix is not Toji's.
-const CONTENTS: [&str; 6] = ["checkpoints", "stops", "images", "tables", "formats", "probes"];
+const CONTENTS: [&str; 7] =
+    [toji_statistics::FOLDER, "checkpoints", "stops", "images", "tables", "formats", "probes"];
 
 /// It refuses an instance that has not been stopped, and can be repeated after any failure.
 pub async fn erase(bucket: Arc<dyn ObjectStore>) -> Result<(), Error> {

@@ -1,17 +1,17 @@
-//! The HTTP port: probes from the pod's first moment, and the REST API once it has an engine.
+//! The HTTP port: probes from the pod's first moment, and the REST API and the console's data once
+//! it has an engine.
 //!
-//! The routes that are named here are open to all, with or without TLS. Any other needs a credential.
+//! The routes that are named here, and the console's files, are open to all, with or without TLS.
+//! Any other needs a credential.
 
-use std::fmt::Write;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::connect_info::Connected;
 use axum::extract::{ConnectInfo, Request, State};
 use axum::http::StatusCode;
-use axum::http::header::{CONNECTION, HOST};
+use axum::http::header::{CONNECTION, CONTENT_TYPE, HOST};
 use axum::middleware::map_request_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
@@ -29,8 +29,7 @@ use crate::pod::Shared;
 pub async fn serve(listener: Listener, pod: Arc<Shared>) -> io::Result<()> {
     let is_loopback = listener.address.parse().is_ok_and(|at: SocketAddr| at.ip().is_loopback());
     let is_for_this_machine = is_loopback && pod.config.credentials.is_none();
-    let router = Router::new()
-        .route("/", get((StatusCode::NOT_IMPLEMENTED, "UNIMPLEMENTED: the console\n")))
+    let router = toji_console::assets()
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
@@ -63,39 +62,11 @@ async fn ready(State(pod): State<Arc<Shared>>) -> Response {
     }
 }
 
-async fn metrics(State(pod): State<Arc<Shared>>) -> String {
-    let status = pod.status();
-    let gauges = [
-        ("ready", "Whether this pod takes calls.", status.ready.into()),
-        ("leader", "Whether this pod leads its node.", status.leader.into()),
-        ("log_term", "The Raft term.", status.term),
-        ("log_first_index", "The first entry that the log still holds.", status.first_log_index),
-        ("log_applied_index", "The last entry applied.", status.applied_log_index),
-        ("splits", "The splits that this node serves.", status.splits.into()),
-        ("table_files", "The table files that this node refers to.", status.files.into()),
-        (
-            "stored_bytes",
-            "The size of the file sections that this node refers to.",
-            status.stored_bytes,
-        ),
-        ("memtable_bytes", "The rows that are not in the bucket yet.", status.memtable_bytes),
-    ];
-    let (vitals, budget) = (status.vitals.unwrap_or_default(), status.budget.unwrap_or_default());
-    let load = vitals.load.unwrap_or_default();
-    let pressure = [
-        ("cpu_cores", "The CPU used in the last ten seconds.", load.cores),
-        ("cpu_budget_cores", "This pod's share of CPU.", budget.cpu_millis as f64 / 1000.0),
-        ("cpu_throttled_ratio", "How often it reached its CPU limit.", load.throttled),
-        ("queue_seconds", "The median wait of work that is ready.", load.queue_seconds),
-        ("memory_resident_bytes", "The memory in use.", vitals.resident_bytes as f64),
-        ("memory_budget_bytes", "The memory that it may use.", budget.memory_bytes as f64),
-    ];
-    let gauges = gauges.map(|(name, help, value)| (name, help, value as f64));
-    gauges.iter().chain(&pressure).fold(String::new(), |mut text, (name, help, value)| {
-        writeln!(text, "# HELP toji_{name} {help}\n# TYPE toji_{name} gauge\ntoji_{name} {value}")
-            .ok();
-        text
-    })
+async fn metrics(State(pod): State<Arc<Shared>>) -> Response {
+    match pod.metrics.text(&pod).await {
+        Ok(text) => ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+    }
 }
 
 async fn rest(

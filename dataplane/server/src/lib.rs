@@ -15,6 +15,8 @@ mod http;
 mod identity;
 mod isolation;
 mod join;
+mod metered_bucket;
+mod metrics;
 mod pod;
 mod shedding;
 mod status;
@@ -26,6 +28,7 @@ pub use config::{Config, Membership};
 pub use erase::erase;
 pub use pod::Pod;
 pub use toji_api::Credentials;
+pub use toji_statistics::Settings as StatisticsSettings;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

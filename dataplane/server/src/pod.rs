@@ -28,6 +28,8 @@ use crate::engine::Engine;
 use crate::format::Formats;
 use crate::grpc::Port;
 use crate::join::Joiner;
+use crate::metered_bucket::MeteredBucket;
+use crate::metrics::Metrics;
 use crate::shedding::Shedder;
 use crate::status::{Readiness, Reason};
 use crate::{Config, Error, http};
@@ -60,6 +62,7 @@ pub(crate) struct Shared {
     pub readiness: Readiness,
     pub contact: Contact,
     pub formats: Formats,
+    pub metrics: Metrics,
     pub budget: Mutex<Budget>,
     pub routes: OnceLock<ApiRoutes>,
     engine: OnceLock<Arc<Engine>>,
@@ -73,6 +76,17 @@ pub(crate) struct ApiRoutes {
 impl Shared {
     pub fn engine(&self) -> Option<&Arc<Engine>> {
         self.engine.get()
+    }
+
+    fn vitals(&self) -> toji_statistics::Vitals {
+        let (vitals, budget) = (*self.config.vitals.borrow(), *self.budget.lock());
+        toji_statistics::Vitals {
+            is_ready: self.readiness.get().is_ok(),
+            cores: vitals.load.unwrap_or_default().cores,
+            budget_cores: budget.cpu_millis as f64 / 1000.0,
+            resident_bytes: vitals.resident_bytes,
+            budget_bytes: budget.memory_bytes,
+        }
     }
 
     /// Gives the caches, the memtables and the queries their shares of another amount of memory.
@@ -113,9 +127,11 @@ impl Pod {
         let peers = Peers::new(env.clone(), config.address());
         let contact = Contact::new(&peers, config.seeds());
         let (routes, engine) = Default::default();
+        let bucket = Arc::new(MeteredBucket::new(bucket));
         Ok(Self {
             shared: Arc::new(Shared {
                 formats: Formats::new(bucket.clone(), config.newest_format),
+                metrics: Metrics::new(env.clone(), MeteredBucket::clone(&bucket)),
                 budget: Budget { cpu_millis: 0, memory_bytes: config.memory_bytes as u64 }.into(),
                 config,
                 readiness: Readiness::new(),
@@ -216,6 +232,9 @@ impl Pod {
             timeout(DRAIN_LIMIT, api.join_next()).await.ok();
             engine.node.leave().await;
             // A lone pod is the whole instance.
+            if is_alone {
+                engine.databases.statistics().save().await;
+            }
             if is_alone && let Err(error) = self.shared.contact.stop().await {
                 tracing::warn!(%error, "the store lacks the latest commits: keep the data folder");
             }
@@ -237,7 +256,10 @@ impl Pod {
             let place = joiner.join(&shared.readiness).await?;
             shared.formats.check(&shared.readiness).await?;
             let (stores, others) = ((disk.clone(), claims.clone()), (peers, contact.clone()));
-            match Engine::open(env, config, stores, others, place).await {
+            let pod = Arc::downgrade(shared);
+            let vitals =
+                Box::new(move || pod.upgrade().map(|pod| pod.vitals()).unwrap_or_default());
+            match Engine::open(env, config, stores, others, place, vitals).await {
                 Err(damage)
                     if damage.kind() == ErrorKind::InvalidData && config.peers().len() > 1 =>
                 {
@@ -248,7 +270,10 @@ impl Pod {
         };
         shared.routes.get_or_init(|| ApiRoutes {
             grpc: engine.api.grpc_routes().into_axum_router(),
-            rest: engine.api.http_router(),
+            rest: engine
+                .api
+                .http_router()
+                .merge(toji_console::router(env.clone(), engine.databases.clone())),
         });
         let engine = shared.engine.get_or_init(|| Arc::new(engine)).clone();
         // It may have been told while it was starting.

@@ -4,9 +4,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use toji_encoding::{CellSet, Span, Timestamp, key::DatabaseId};
-use toji_schema::{Error, Field, Result, Sequence, Tag, Type, Value};
+use toji_schema::{Error, Result, Sequence, Tag, Value};
 
-use crate::MemoryBudget;
+use crate::{MemoryBudget, SysTable};
 
 /// All that a statement needs from outside.
 #[async_trait]
@@ -40,9 +40,9 @@ pub trait Host: Send + Sync {
     /// The highest counter that may have been given, if any was.
     async fn last_counter(&self, sequence: &Sequence) -> Result<Option<i64>>;
 
-    /// The rows of SPANNER_SYS.SPLITS, with the columns of [`split_columns`].
-    async fn splits(&self) -> Result<Vec<Vec<Value>>> {
-        Err(Error::unimplemented("SPANNER_SYS.SPLITS here"))
+    /// The rows of a table of SPANNER_SYS, with its [`SysTable::columns`].
+    async fn system_rows(&self, _: SysTable) -> Result<Vec<Vec<Value>>> {
+        Err(Error::unimplemented("SPANNER_SYS here"))
     }
 
     /// The same throughout a statement.
@@ -70,18 +70,6 @@ pub trait Scratch: Send + Sync {
     async fn write_at(&self, offset: u64, bytes: Bytes) -> Result<()>;
 
     async fn read_at(&self, offset: u64, length: usize) -> Result<Bytes>;
-}
-
-pub fn split_columns() -> [Field; 7] {
-    [
-        Field::new("START_KEY", Type::String),
-        Field::new("END_KEY", Type::String),
-        Field::new("NODE", Type::Int64),
-        Field::new("BYTES", Type::Int64),
-        Field::new("LOAD", Type::Float64),
-        Field::new("IS_PINNED", Type::Bool),
-        Field::new("HOTSPOT", Type::String),
-    ]
 }
 
 /// A cursor over stored keys. It is done when no span is left.

@@ -31,17 +31,19 @@ mod optimize;
 mod plan;
 mod row_rules;
 mod settings;
+mod spanner_sys;
 mod statement;
 mod syntax;
 
 pub use ddl::{
     SchemaChange, Staged, Work, apply_ddl, check_ddl_syntax, parse_create_database, print_ddl,
-    retention_period,
+    quote_name, retention_period,
 };
 pub use execute::{Batch, Modification, Profile, Rows, run_fragment};
 pub use functions::function_reference;
-pub use host::{Host, Page, Pages, Read, Scratch, split_columns};
+pub use host::{Host, Page, Pages, Read, Scratch};
 pub use memory::MemoryBudget;
 pub use row_rules::{RowExpr, RowRules};
+pub use spanner_sys::{Subject, SysTable};
 pub use statement::{Parameter, Plan, StatementKind};
-pub use syntax::{check_syntax, split_statements};
+pub use syntax::{check_syntax, split_statements, without_literals};

@@ -48,6 +48,11 @@ impl Credential {
         extensions.get()
     }
 
+    /// `None` stands for the instance as a whole.
+    pub fn may_read(&self, database: Option<&str>) -> Result<(), Status> {
+        self.may(Role::ReadOnly, database.unwrap_or(EVERYTHING))
+    }
+
     /// `resource` is a database's name, or that of something within one.
     fn covers(&self, resource: &str) -> bool {
         let end = resource.match_indices('/').nth(5).map_or(resource.len(), |(at, _)| at);

@@ -60,16 +60,18 @@ where
         let Self { api, mut service, closer } = self.clone();
         Box::pin(async move {
             let (head, body) = request.into_parts();
+            let counted = api.count(&head);
             let Some(seat) = api.admission.seat() else {
                 drop((head, body));
                 let refusal = Box::pin(refuse("it has more calls than it can hold")).await;
-                return Ok(to_status(refusal).into_http());
+                return Ok(counted.refuse(to_status(refusal)));
             };
             let (message, _charge) = match api.receive(&head, body).await {
                 Ok(received) => received,
-                Err(error) => return Ok(to_status(error).into_http()),
+                Err(error) => return Ok(counted.refuse(to_status(error))),
             };
             let response = service.call(Request::from_parts(head, Full::new(message))).await?;
+            counted.answer(response.headers());
             Ok(response.map(|body| Outlet::wrap(body, api, seat, closer)))
         })
     }

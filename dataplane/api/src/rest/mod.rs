@@ -150,7 +150,7 @@ fn is_about_transport(parameter: &str) -> bool {
 }
 
 /// A browser lets any page send a request here, and says so in one of these headers.
-fn refuse_other_origins(head: &Parts) -> Result<()> {
+pub fn refuse_other_origins(head: &Parts) -> Result<()> {
     let headers = &head.headers;
     let text = |name| headers.get::<&str>(name).map(|value| value.to_str().unwrap_or("unreadable"));
     let origin = text(ORIGIN.as_str())
@@ -229,6 +229,10 @@ fn error_json(status: &Status) -> Value {
         error["details"] = details;
     }
     json!({ "error": error })
+}
+
+pub(crate) fn code_name(code: tonic::Code) -> &'static str {
+    describe(code).1
 }
 
 /// The HTTP status and the name of a code, as `google.rpc.Code` gives them.

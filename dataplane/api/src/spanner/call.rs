@@ -17,11 +17,16 @@ use crate::Services;
 pub(super) trait InTransaction: Message {
     /// Its session, its selector and its resume token.
     fn parts(&self) -> (&str, &Option<TransactionSelector>, &[u8]);
+    fn options(&self) -> Option<&RequestOptions>;
 }
 
 impl InTransaction for ReadRequest {
     fn parts(&self) -> (&str, &Option<TransactionSelector>, &[u8]) {
         (&self.session, &self.transaction, &self.resume_token)
+    }
+
+    fn options(&self) -> Option<&RequestOptions> {
+        self.request_options.as_ref()
     }
 }
 
@@ -29,12 +34,24 @@ impl InTransaction for ExecuteSqlRequest {
     fn parts(&self) -> (&str, &Option<TransactionSelector>, &[u8]) {
         (&self.session, &self.transaction, &self.resume_token)
     }
+
+    fn options(&self) -> Option<&RequestOptions> {
+        self.request_options.as_ref()
+    }
 }
 
 impl InTransaction for ExecuteBatchDmlRequest {
     fn parts(&self) -> (&str, &Option<TransactionSelector>, &[u8]) {
         (&self.session, &self.transaction, &[])
     }
+
+    fn options(&self) -> Option<&RequestOptions> {
+        self.request_options.as_ref()
+    }
+}
+
+pub(super) fn transaction_tag(options: Option<&RequestOptions>) -> &str {
+    options.map_or("", |options| &options.transaction_tag)
 }
 
 /// One call's transaction, and the results that it is filling.
@@ -62,6 +79,7 @@ impl<'a> Call<'a> {
         let owes_id = described.is_some();
         results.metadata().transaction = described;
         if let Selected::ReadWrite(open) = &selected {
+            open.transaction.set_tag(transaction_tag(request.options()));
             results.message.precommit_token = open.precommit_token(session);
         }
         Ok(Self { services, session, selected, resume, results, owes_id })

@@ -17,6 +17,7 @@ use toji_txn::{Committed, TxnId};
 use tonic::Request;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
+use super::call::transaction_tag;
 use super::forward::Pod;
 use super::open::Open;
 use super::selector::mode_of;
@@ -37,6 +38,7 @@ impl Api {
         let mutations = std::mem::take(&mut request.get_mut().mutations);
         let message = request.get_ref();
         let wants_stats = message.return_commit_stats;
+        let tag = transaction_tag(message.request_options.as_ref());
         let delay =
             time::duration(message.max_commit_delay.unwrap_or_default(), "max_commit_delay")?;
         if delay > MAX_COMMIT_DELAY {
@@ -54,8 +56,11 @@ impl Api {
                 self.admission.enter(&message.request_options).await?;
                 self.wait_for_company(delay).await;
                 let (databases, database) = (self.databases.clone(), session.database.to_owned());
-                ToTheEnd::new(async move { databases.write(&database, &mutations, name).await })
-                    .await?
+                let tag = tag.to_owned();
+                ToTheEnd::new(
+                    async move { databases.write(&database, (&mutations, &tag), name).await },
+                )
+                .await?
             }
             Some(Transaction::TransactionId(id)) => {
                 let (id, _) = TransactionId::decode(id)?.read_write()?;
@@ -63,6 +68,7 @@ impl Api {
                     request.get_mut().mutations = mutations;
                     return Box::pin(self.commit_elsewhere(id, request)).await;
                 };
+                open.transaction.set_tag(tag);
                 self.wait_for_company(delay).await;
                 let outcome = ToTheEnd::new(self.clone().commit_here(open, mutations)).await;
                 if !outcome.as_ref().is_err_and(|error| error.code == Code::Aborted) {
@@ -128,6 +134,7 @@ impl Api {
     ) -> Result<impl Stream<Item = BatchWriteResponse> + use<>> {
         self.admission.enter(&request.request_options).await?;
         let database: Arc<str> = self.session(&request.session).await?.database.into();
+        let tag: Arc<str> = transaction_tag(request.request_options.as_ref()).into();
         let groups = request.mutation_groups;
         if groups.is_empty() || groups.iter().any(|group| group.mutations.is_empty()) {
             return Err(Error::invalid(
@@ -137,12 +144,11 @@ impl Api {
         self.databases.snapshot(&database, toji_database::Bound::Strong).await?;
         let databases = self.databases.clone();
         let write = move |(index, group): (usize, batch_write_request::MutationGroup)| {
-            let (databases, database) = (databases.clone(), database.clone());
+            let (databases, database, tag) = (databases.clone(), database.clone(), tag.clone());
             // A task, so that a client that reads slowly does not stall a commit that holds locks.
-            let commit =
-                tokio::spawn(
-                    async move { databases.write(&database, &group.mutations, None).await },
-                );
+            let commit = tokio::spawn(async move {
+                databases.write(&database, (&group.mutations, &tag), None).await
+            });
             commit.map(move |joined| {
                 let outcome = joined
                     .unwrap_or_else(|_| Err(Error::new(Code::Unknown, "The pod is stopping")));

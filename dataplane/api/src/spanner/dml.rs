@@ -1,6 +1,7 @@
 //! DML, and its replay when a client sends a statement again.
 
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::Arc;
 
 use prost::Message;
@@ -14,6 +15,7 @@ use toji_sql::{Profile, StatementKind};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::call::Call;
+use super::meter::{Asked, Meter, Seen};
 use super::results::{Results, to_result_set};
 use super::selector::Selected;
 use crate::{Services, status};
@@ -125,10 +127,24 @@ impl Services {
         &self,
         request: &ExecuteBatchDmlRequest,
     ) -> Result<ExecuteBatchDmlResponse> {
+        let mut meter = Meter::new(self, Asked::Batch(request));
+        let response = meter.clock.time(pin!(self.run_batch(request, &mut meter.seen))).await;
+        meter.end(
+            response.as_ref().is_ok_and(|own| own.result_sets.len() == request.statements.len()),
+        );
+        response
+    }
+
+    async fn run_batch(
+        &self,
+        request: &ExecuteBatchDmlRequest,
+        seen: &mut Seen,
+    ) -> Result<ExecuteBatchDmlResponse> {
         if request.statements.is_empty() {
             return Err(Error::invalid("No statements in batch DML request"));
         }
         let mut call = Call::begin(self, request, Results::whole()).await?;
+        seen.begin(&call);
         if !matches!(call.selected, Selected::ReadWrite(_)) {
             return Err(Error::invalid(
                 "Batch DML can only be performed in a read-write transaction",
@@ -143,6 +159,7 @@ impl Services {
             let is_last = request.last_statements && place + 1 == request.statements.len();
             let outcome =
                 self.run_batched(&mut call, statement, (request.seqno, place), is_last).await;
+            let outcome = outcome.map(|profile| seen.add(&call.results, profile.rows_scanned()));
             match outcome.and_then(|()| call.take_result()) {
                 Ok(result) => response.result_sets.push(to_result_set(result)),
                 // Clients retry these only if they are the status of the call itself.
@@ -173,7 +190,7 @@ impl Services {
         statement: &execute_batch_dml_request::Statement,
         seqno: (i64, usize),
         is_last: bool,
-    ) -> Result<()> {
+    ) -> Result<Profile> {
         let execute_batch_dml_request::Statement { sql, params, param_types } = statement;
         let (database, prepared) =
             call.resolve(|database| self.databases.prepare(database, sql, param_types)).await?;
@@ -181,6 +198,6 @@ impl Services {
             return Err(Error::invalid("A batch can hold only DML statements"));
         }
         let dml = Dml { sql, params: params.as_ref(), seqno, is_last };
-        self.run_dml(call, database, &prepared, dml).await.map(drop)
+        self.run_dml(call, database, &prepared, dml).await
     }
 }

@@ -14,7 +14,7 @@ use crate::{MAX_MESSAGE_BYTES, Services};
 pub type Pod = SpannerClient<Channel>;
 
 /// Marks a call that must not be forwarded again.
-const FORWARDED: &str = "x-toji-forwarded";
+pub const FORWARDED: &str = "x-toji-forwarded";
 
 impl Services {
     /// The answer of the transaction's pod, or nothing if no pod can give one.

@@ -14,6 +14,7 @@ mod selector;
 mod sessions;
 mod tokens;
 
+pub use forward::FORWARDED;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 pub use open::OpenTransactions;
@@ -102,7 +103,8 @@ impl Spanner for Api {
     ) -> Reply<Stream<PartialResultSet>> {
         forward!(self.execute_streaming_sql(request), relay);
         let (api, request) = (self.clone(), request.into_inner());
-        reply(results::stream(|results| async move { api.run_sql(&request, results).await }).await)
+        let run = |results| async move { api.run_sql(&request, results).await };
+        reply(results::stream(run, (&self.requests, "ExecuteStreamingSql")).await)
     }
 
     async fn execute_batch_dml(
@@ -125,7 +127,8 @@ impl Spanner for Api {
     ) -> Reply<Stream<PartialResultSet>> {
         forward!(self.streaming_read(request), relay);
         let (api, request) = (self.clone(), request.into_inner());
-        reply(results::stream(|results| async move { api.run_read(&request, results).await }).await)
+        let run = |results| async move { api.run_read(&request, results).await };
+        reply(results::stream(run, (&self.requests, "StreamingRead")).await)
     }
 
     async fn begin_transaction(

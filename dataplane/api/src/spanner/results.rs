@@ -15,6 +15,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::tokens::{ResumeToken, Token};
 use super::{Stream, chunks};
+use crate::Requests;
 use crate::status::to_status;
 
 /// Well under the 4 MiB that clients accept by default.
@@ -28,6 +29,8 @@ pub struct Results {
     pub message: PartialResultSet,
     pub has_sent: bool,
     bytes: usize,
+    /// Of the values in the messages before this one.
+    sent_bytes: usize,
     width: usize,
     /// Counts every row so far, whether it was sent or left out.
     position: ResumeToken,
@@ -55,6 +58,10 @@ impl Results {
 
     pub fn rows(&self) -> u64 {
         self.position.rows
+    }
+
+    pub fn bytes(&self) -> u64 {
+        (self.sent_bytes + self.bytes) as u64
     }
 
     /// Takes whole rows, one after another.
@@ -115,6 +122,7 @@ impl Results {
     }
 
     async fn send(&mut self) {
+        self.sent_bytes += self.message.values.iter().map(size).sum::<usize>();
         (self.bytes, self.has_sent) = (0, true);
         if let Some(outlet) = &self.outlet {
             outlet.emit(take(&mut self.message)).await;
@@ -159,7 +167,11 @@ pub fn to_result_set(whole: PartialResultSet) -> ResultSet {
 /// The messages of `run`, which goes on only as fast as the client takes them.
 ///
 /// The first is awaited here, so that a short result leaves in one write with its headers.
-pub async fn stream<F>(run: impl FnOnce(Results) -> F) -> Result<Stream<PartialResultSet>>
+/// The call is counted by then, so a later error is counted here.
+pub async fn stream<F>(
+    run: impl FnOnce(Results) -> F,
+    (requests, method): (&Arc<Requests>, &'static str),
+) -> Result<Stream<PartialResultSet>>
 where
     F: Future<Output = Result<PartialResultSet>> + Send + 'static,
 {
@@ -175,5 +187,10 @@ where
     }));
     let first = messages.try_next().await?.expect("there is always a last message");
     let (is_last, first) = (first.last, stream::iter([Ok(first)]));
-    Ok(if is_last { first.boxed() } else { first.chain(messages.map_err(to_status)).boxed() })
+    if is_last {
+        return Ok(first.boxed());
+    }
+    let requests = requests.clone();
+    let count = move |status: &tonic::Status| requests.count_error(method, status.code());
+    Ok(first.chain(messages.map_err(to_status).inspect_err(count)).boxed())
 }

@@ -14,6 +14,7 @@ use toji_proto::google::spanner::v1::{
     BeginTransactionRequest, Transaction, TransactionOptions, TransactionSelector,
 };
 
+use super::call::transaction_tag;
 use super::open::{Open, forgotten};
 use super::sessions::SessionName;
 use super::tokens::{ResumeToken, Token, TransactionId};
@@ -154,6 +155,7 @@ impl Services {
             }
             Mode::ReadWrite(read_write) => {
                 let open = self.begin_read_write(session, options, read_write).await?;
+                open.transaction.set_tag(transaction_tag(request.request_options.as_ref()));
                 let precommit_token =
                     request.mutation_key.as_ref().and_then(|_| open.precommit_token(session));
                 Transaction { id: open.wire_id(), precommit_token, ..Transaction::default() }

@@ -11,6 +11,7 @@ use std::io::IsTerminal;
 use std::net::ToSocketAddrs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 pub use erase::Erase;
@@ -35,7 +36,7 @@ struct Options {
     /// The Spanner gRPC API.
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9010")]
     listen: String,
-    /// The REST API, /metrics, /healthz and /readyz.
+    /// The console, the REST API, /metrics, /healthz and /readyz.
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9020")]
     http_listen: String,
     #[command(flatten)]
@@ -59,6 +60,12 @@ struct Options {
     /// time. Every later commit is lost.
     #[arg(long, value_name = "TIMESTAMP")]
     recover_to: Option<jiff::Timestamp>,
+    /// Log each statement or read that takes this long, without its parameters or literals.
+    #[arg(long, env = "TOJI_SLOW_QUERY_MS", value_name = "MILLISECONDS", default_value_t = 1000)]
+    slow_query_ms: u64,
+    /// For measuring what they cost: keep no statistics, and no metrics of calls.
+    #[arg(long, hide = true)]
+    no_statistics: bool,
 }
 
 impl Options {
@@ -67,6 +74,10 @@ impl Options {
             memtable_bytes: self.memtable_bytes,
             disk_cache_bytes: self.disk_cache_bytes,
             recover_to: self.recover_to.map(|time| Timestamp(time.as_microsecond() as u64)),
+            statistics: toji_server::StatisticsSettings {
+                is_on: !self.no_statistics,
+                slow_after: Duration::from_millis(self.slow_query_ms),
+            },
             ..Config::new(&self.listen, &self.http_listen, self.memory_bytes)
         }
     }

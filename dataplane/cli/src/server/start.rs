@@ -76,7 +76,7 @@ impl Start {
         println!("Toji is ready, with its data in {}.\n", self.options.data_dir.display());
         let is_secure = self.options.security.are_given();
         let scheme = if is_secure { "https" } else { "http" };
-        println!("  gRPC      {grpc}\n  HTTP      {scheme}://{}", pod.http_address());
+        println!("  gRPC      {grpc}\n  Console   {scheme}://{}", pod.http_address());
         match self.database.as_deref().or(self.demo.then_some(DEMO_DATABASE)) {
             Some(name) => println!("  Database  {}", toji_database::names::qualify(name)),
             None => println!("  Instance  projects/default/instances/default"),

@@ -1,11 +1,12 @@
 //! `toji workload`: load generators that check what they are told.
 //!
-//! [`driver`] runs workers and measures them. [`kv`] and [`game`] say what a worker does, and end
-//! by checking that the database holds exactly what was acknowledged.
+//! [`driver`] runs workers and measures them. [`kv`], [`game`] and `mail` say what a worker does,
+//! and end by checking that the database holds exactly what was acknowledged.
 
 pub mod driver;
 pub mod game;
 pub mod kv;
+mod mail;
 mod report;
 
 use anyhow::Result;
@@ -37,6 +38,13 @@ pub enum Command {
         #[command(flatten)]
         options: game::Options,
     },
+    /// Mail arrives for many users, under an index with a hot edge or one that spreads.
+    Mail {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        options: mail::Options,
+    },
 }
 
 impl Command {
@@ -52,6 +60,9 @@ impl Command {
             Self::Game { target, database, options } => options.driver.runtime()?.block_on(async {
                 game::run(&options, Client::open(&target, &database, game::SCHEMA).await?).await
             }),
+            Self::Mail { target, options } => {
+                options.driver.runtime()?.block_on(mail::run(&target, &options))
+            }
         }
     }
 }

@@ -116,6 +116,11 @@ impl Databases {
         self.list(&format!("{instance}/databases/"), page, |_| true).await
     }
 
+    /// Those of every instance.
+    pub async fn all_databases(&self) -> Result<Vec<DatabaseInfo>> {
+        self.list("", Page { after: "", size: usize::MAX }, |_| true).await
+    }
+
     /// Creates a database with its whole schema, or nothing.
     pub async fn create_database(
         &self,

@@ -9,9 +9,8 @@ use super::{
     scope::{Column, Names, Scope},
 };
 use crate::{
-    information_schema,
+    SysTable, information_schema,
     plan::{Expr, Kind, Node, Op, Scan},
-    split_columns,
     syntax::{
         ast::{self, Hint, JoinKind, Name, Sample, Source, SourceKind},
         suggestion,
@@ -88,13 +87,11 @@ impl Analyzer<'_> {
     fn system_table(&mut self, name: &Name) -> Result<Option<Expr>> {
         let upper = name.text.to_ascii_uppercase();
         let of_rows = |fields: &[Field]| Type::array(Type::Struct(fields.into()));
-        if upper == "SPANNER_SYS.SPLITS" {
-            return Ok(Some(Expr::new(Op::Splits, Vec::new(), of_rows(&split_columns()))));
-        }
         if upper.starts_with("SPANNER_SYS.") {
-            return Err(
-                self.place(name.at, Error::unimplemented("any SPANNER_SYS table but SPLITS"))
-            );
+            let missing =
+                || self.place(name.at, Error::unimplemented(format!("the table {upper}")));
+            let table = SysTable::all().find(|table| table.name() == upper).ok_or_else(missing)?;
+            return Ok(Some(Expr::new(Op::System(table), Vec::new(), of_rows(&table.columns()))));
         }
         let Some(table) = upper.strip_prefix("INFORMATION_SCHEMA.") else { return Ok(None) };
         if self.text.is_none() {

@@ -19,7 +19,7 @@ pub mod view;
 use std::{collections::BTreeSet, sync::Arc};
 
 pub use options::retention_period;
-pub use print::print_ddl;
+pub use print::{print_ddl, quoted as quote_name};
 use serde::{Deserialize, Serialize};
 use toji_schema::{Code, Error, Result, Schema, State, Table, Tag};
 

@@ -66,7 +66,7 @@ fn views_and_routines(schema: &Schema) -> (Vec<String>, Vec<String>) {
 }
 
 /// Puts in backticks each part of a name that would not otherwise be read as one.
-fn quoted(name: &str) -> String {
+pub fn quoted(name: &str) -> String {
     let is_syntax = |part: &str| {
         ["CONSTRAINT", "SYNONYM", "PARENT", "TOKENLIST"]
             .iter()

@@ -184,9 +184,13 @@ impl<'a> Run<'a> {
                     result => result,
                 }
             }),
-            Op::Splits => Box::pin(async move {
+            Op::System(table) => Box::pin(async move {
                 Ok(Value::array(
-                    self.host.splits().await?.into_iter().map(|row| Value::Struct(row.into())),
+                    self.host
+                        .system_rows(*table)
+                        .await?
+                        .into_iter()
+                        .map(|row| Value::Struct(row.into())),
                 ))
             }),
             Op::Sequence { sequence, next } => Box::pin(self.sequence(sequence, *next)),

@@ -11,6 +11,7 @@ mod binary;
 mod cast;
 mod comparison;
 mod decimal;
+mod distribution;
 mod format;
 mod json;
 mod math;
@@ -128,6 +129,7 @@ static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
         time::declare,
         json::declare,
         net::declare,
+        distribution::declare,
     ];
     modules.iter().for_each(|declare| declare(&mut library));
     library

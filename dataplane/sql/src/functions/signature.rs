@@ -79,6 +79,7 @@ impl Pattern {
             "ORDERABLE" => Self::Variable(Variable::Orderable),
             "ANY" => Self::Any,
             "SEQUENCE" => Self::Sequence,
+            "DISTRIBUTION" => Self::Exact(crate::spanner_sys::distribution()),
             _ => Self::Exact(plain_type(text).unwrap_or_else(|| panic!("{text} is a type"))),
         }
     }

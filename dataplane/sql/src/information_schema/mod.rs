@@ -3,9 +3,7 @@
 mod constraints;
 mod objects;
 
-use toji_schema::{Field, Result, Schema, Type, Value};
-
-use crate::syntax::plain_type;
+use toji_schema::{Field, Result, Schema, Value};
 
 /// Its columns are names, with `:TYPE` after those that are not strings. `PREFIX_*` stands for
 /// `PREFIX_CATALOG`, `PREFIX_SCHEMA` and `PREFIX_NAME`.
@@ -155,11 +153,7 @@ impl SystemTable {
             }
             None => vec![column.to_owned()],
         });
-        let field = |column: String| match column.split_once(':') {
-            Some((name, ty)) => Field::new(name, plain_type(ty).expect("it names a type")),
-            None => Field::new(column, Type::String),
-        };
-        expanded.map(field).collect()
+        crate::spanner_sys::fields(&expanded.collect::<Vec<_>>().join(" "))
     }
 }
 

@@ -5,6 +5,7 @@ use toji_schema::{Column, Field, Index, KeyColumn, Result, Schema, State, Table,
 
 use super::{Row, TABLES, split_name};
 use crate::{
+    SysTable,
     ddl::{print, routine, view},
     syntax::parse_routine,
 };
@@ -57,7 +58,8 @@ pub fn tables(schema: &Schema) -> Result<Vec<Row>> {
     let views = schema.views.iter().map(|view| other(&view.name, "VIEW"));
     let system =
         TABLES.iter().map(|table| other(&format!("INFORMATION_SCHEMA.{}", table.name), "VIEW"));
-    Ok(base.chain(synonyms).chain(views).chain(system).collect())
+    let statistics = SysTable::all().map(|table| other(&table.name(), "VIEW"));
+    Ok(base.chain(synonyms).chain(views).chain(system).chain(statistics).collect())
 }
 
 pub fn synonyms(schema: &Schema) -> Result<Vec<Row>> {
@@ -119,6 +121,7 @@ pub fn columns(schema: &Schema) -> Result<Vec<Row>> {
     TABLES.iter().for_each(|table| {
         add(&format!("INFORMATION_SCHEMA.{}", table.name), &plain(table.fields()))
     });
+    SysTable::all().for_each(|table| add(&table.name(), &plain(table.columns())));
     Ok(rows)
 }
 

@@ -205,7 +205,7 @@ impl Writer<'_> {
             Op::Coalesce => format!("COALESCE({})", args(", ")),
             Op::Let(_) => format!("WITH({})", args(", ")),
             Op::Subquery(subquery) => format!("{:?} subquery", subquery.kind),
-            Op::Splits => "SPANNER_SYS.SPLITS".to_owned(),
+            Op::System(table) => table.name(),
             Op::Sequence { sequence, .. } => {
                 format!("SEQUENCE {}", sequence.name.as_deref().unwrap_or("of an identity column"))
             }

@@ -60,9 +60,9 @@ pub enum Op {
         sequence: Box<Sequence>,
         next: bool,
     },
-    /// The rows of SPANNER_SYS.SPLITS, as an array of structs.
+    /// The rows of a table of SPANNER_SYS, as an array of structs.
     #[serde(skip)]
-    Splits,
+    System(crate::SysTable),
 }
 
 /// How an expression was written, which decides what it may be coerced to.
@@ -122,7 +122,7 @@ impl Expr {
     pub fn new(op: Op, args: Vec<Expr>, ty: Type) -> Self {
         let own = match &op {
             Op::Subquery(subquery) => Traits { waits: true, ..subquery.plan.traits },
-            Op::Sequence { .. } | Op::Splits => {
+            Op::Sequence { .. } | Op::System(_) => {
                 Traits { waits: true, volatile: true, ..Traits::default() }
             }
             Op::Call(call) => Traits {

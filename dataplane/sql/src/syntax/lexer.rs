@@ -44,19 +44,24 @@ pub fn is_reserved(word: &str) -> bool {
 
 /// The tokens of `text`, the last of them [`Kind::End`].
 pub fn tokenize(text: &str) -> Result<Vec<Token>> {
-    let mut tokens = Vec::new();
-    let mut rest = text;
-    loop {
+    tokens(text).collect()
+}
+
+/// The same, one by one. An error is the last of them.
+pub fn tokens(text: &str) -> impl Iterator<Item = Result<Token>> {
+    let take = move |rest: &mut &str| {
         let fail = |why, at| locate(Error::invalid(format!("Syntax error: {why}")), text, at);
-        skip_space(&mut rest).map_err(|why| fail(why, text.len() - rest.len()))?;
+        skip_space(rest).map_err(|why| fail(why, text.len() - rest.len()))?;
         let start = text.len() - rest.len();
-        let kind = take_token(&mut rest).map_err(|why| fail(why, start))?;
-        let is_last = kind == Kind::End;
-        tokens.push(Token { kind, start, end: text.len() - rest.len() });
-        if is_last {
-            return Ok(tokens);
-        }
-    }
+        let kind = take_token(rest).map_err(|why| fail(why, start))?;
+        Ok(Token { kind, start, end: text.len() - rest.len() })
+    };
+    let mut rest = Some(text);
+    std::iter::from_fn(move || {
+        let token: Result<Token> = take(rest.as_mut()?);
+        rest.take_if(|_| !token.as_ref().is_ok_and(|token| token.kind != Kind::End));
+        Some(token)
+    })
 }
 
 type Lexed<T> = Result<T, &'static str>;

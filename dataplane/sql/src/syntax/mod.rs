@@ -26,6 +26,24 @@ pub fn parse(text: &str) -> Result<(Statement, Vec<String>)> {
     Ok((statement, parser.finish()?))
 }
 
+/// A statement with `?` for each literal, and no comments. It ends early at what is not a token.
+pub fn without_literals(text: &str) -> String {
+    use lexer::Kind;
+    let mut out = String::new();
+    let mut last_end = 0;
+    for token in lexer::tokens(text).map_while(Result::ok).filter(|own| own.kind != Kind::End) {
+        if token.start > last_end && !out.is_empty() {
+            out.push(' ');
+        }
+        out.push_str(match token.kind {
+            Kind::Integer | Kind::Float | Kind::String(_) | Kind::Bytes(_) => "?",
+            _ => &text[token.start..token.end],
+        });
+        last_end = token.end;
+    }
+    out
+}
+
 /// An expression that is kept in the schema.
 pub fn parse_expression(text: &str) -> Result<Expr> {
     let mut parser = Parser::new(text)?;

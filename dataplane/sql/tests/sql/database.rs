@@ -146,7 +146,7 @@ impl Host for Database {
         Ok(self.counters.lock().unwrap().get(&sequence.tag).copied())
     }
 
-    async fn splits(&self) -> Result<Vec<Vec<Value>>> {
+    async fn system_rows(&self, _: toji_sql::SysTable) -> Result<Vec<Vec<Value>>> {
         let rows = self.stored.len() as i64;
         Ok(vec![vec![
             "".into(),

@@ -105,7 +105,7 @@ SHOW DDL;
 --> CREATE VIEW Counted SQL SECURITY DEFINER AS SELECT COUNT(n.Email) AS Total FROM Names n
 
 SELECT table_schema, table_name, table_type, parent_table_name, on_delete_action, row_deletion_policy_expression
-FROM information_schema.tables WHERE table_schema != 'INFORMATION_SCHEMA' ORDER BY 1, 2;
+FROM information_schema.tables WHERE table_schema NOT IN ('INFORMATION_SCHEMA', 'SPANNER_SYS') ORDER BY 1, 2;
 --> "", "Adults", "VIEW", NULL, NULL, NULL
 --> "", "Articles", "SYNONYM", NULL, NULL, NULL
 --> "", "Counted", "VIEW", NULL, NULL, NULL

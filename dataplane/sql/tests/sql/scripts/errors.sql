@@ -141,9 +141,9 @@ SELECT * FROM ML.PREDICT(MODEL m, TABLE Users);
 --> Unimplemented: Toji does not support ML [at 1:15]
 --> SELECT * FROM ML.PREDICT(MODEL m, TABLE Users)
 -->               ^
-SELECT * FROM SPANNER_SYS.QUERY_STATS_TOP_MINUTE;
---> Unimplemented: Toji does not support any SPANNER_SYS table but SPLITS [at 1:15]
---> SELECT * FROM SPANNER_SYS.QUERY_STATS_TOP_MINUTE
+SELECT * FROM SPANNER_SYS.OLDEST_ACTIVE_QUERIES;
+--> Unimplemented: Toji does not support the table SPANNER_SYS.OLDEST_ACTIVE_QUERIES [at 1:15]
+--> SELECT * FROM SPANNER_SYS.OLDEST_ACTIVE_QUERIES
 -->               ^
 CREATE CHANGE STREAM s FOR ALL;
 --> Unimplemented: Toji does not support change streams
