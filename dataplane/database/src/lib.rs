@@ -58,7 +58,7 @@ pub use database::{Database, ParameterTypes, Prepared};
 pub use directory::{
     DatabaseInfo, DdlProgress, DdlStatement, Instance, Operation, OperationKind, Retention, Session,
 };
-pub use load::Load;
+pub use load::{Load, Seat};
 pub use optimistic::Isolation;
 pub use records::Page;
 pub use snapshot::{Bound, Snapshot};
@@ -94,6 +94,7 @@ struct Shared {
     changes: Changes,
     memory: MemoryBudget,
     write_memory: WriteMemory,
+    load_seats: Arc<tokio::sync::Semaphore>,
 }
 
 impl Databases {
@@ -118,6 +119,7 @@ impl Databases {
             changes: Changes::default(),
             memory: MemoryBudget::default(),
             write_memory: WriteMemory::default(),
+            load_seats: tokio::sync::Semaphore::new(load::SEATS).into(),
         }));
         databases.set_memory(memory_bytes);
         databases.0.client.serve_fragments(databases.0.own.clone());

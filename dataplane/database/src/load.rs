@@ -5,36 +5,44 @@
 //! So the log has one short entry for it, and readers and writers see a commit like any other.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use prost_types::ListValue;
-use toji_encoding::{CellSet, KeyRange, Span, Timestamp};
 use toji_proto::google::spanner::v1::{self as api, mutation::Operation};
 use toji_proto::toji::v1::Batch;
-use toji_schema::{Code, Error, Mutation, Result, Table, Value, packed};
-use toji_txn::{Begin, Catalog, Commit, Lock, Read, RequestId, Sorted, Unsorted, Write};
+use toji_schema::{Code, Error, Mutation, Result, Table, Value, WriteKind, packed};
+use toji_txn::{Begin, Catalog, Commit, RequestId, Sorted, Transaction, Unsorted, Write};
+use tokio::sync::OwnedSemaphorePermit;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 use crate::catalog::Opened;
 use crate::error::from_txn;
 use crate::reservation::Reservation;
-use crate::statement::{FOR_UPDATE, Writing};
+use crate::single_use::anchor_of;
+use crate::statement::Writing;
 use crate::transaction::Planned;
 use crate::write::{Gathered, Origin, Writer, suits_files};
-use crate::{Databases, Statement, limits, records};
+use crate::{Database, Databases, Statement, limits, records};
 
-/// A batch with fewer rows and fewer bytes is not worth a file, and locks only its own keys.
-const LEAST_ROWS: u64 = 2000;
-const LEAST_BYTES: usize = 1 << 20;
-const LOOKUPS_PER_READ: usize = 1024;
+/// How many batches a pod holds at once.
+pub(crate) const SEATS: usize = 4;
+/// Files that are refused so often are probably from before the last two sweeps, and always will be.
+const MOST_ATTEMPTS: usize = 8;
+
+/// The right to send this pod a batch.
+pub struct Seat {
+    databases: Databases,
+    reservation: Reservation,
+    _permit: OwnedSemaphorePermit,
+}
 
 /// A batch that is ready to commit.
 pub struct Load {
-    databases: Databases,
+    seat: Seat,
     database: String,
     request: u128,
     form: Result<Form>,
     also: Vec<api::Mutation>,
-    _reservation: Reservation,
 }
 
 enum Form {
@@ -43,14 +51,17 @@ enum Form {
 }
 
 struct Files {
-    opened: Opened,
+    database: Arc<Database>,
+    request: RequestId,
     /// The table's own comes first.
     lists: Vec<Gathered<Sorted>>,
     writes: Vec<Write>,
 }
 
 /// The rows of a batch that are still to be read.
+#[derive(Clone)]
 struct Unpacker<'a> {
+    batch: &'a Batch,
     table: &'a Table,
     columns: Vec<usize>,
     bytes: &'a [u8],
@@ -71,7 +82,7 @@ impl<'a> Unpacker<'a> {
         if columns.is_empty() {
             return Err(Error::invalid("A batch needs a column"));
         }
-        Ok(Self { table, columns, bytes: &batch.rows, rows: batch.row_count })
+        Ok(Self { batch, table, columns, bytes: &batch.rows, rows: batch.row_count })
     }
 
     /// Sets the batch's columns in a row of the table, and returns whether there was one.
@@ -88,60 +99,82 @@ impl<'a> Unpacker<'a> {
         Ok(true)
     }
 
-    fn into_mutation(mut self, batch: &Batch) -> Result<api::Mutation> {
-        limits::MUTATIONS.check((self.rows as usize).saturating_mul(self.columns.len()))?;
+    fn into_mutation(mut self, most_rows: usize) -> Result<api::Mutation> {
         let (mut row, mut values) = (vec![Value::Null; self.table.columns.len()], Vec::new());
-        while self.next(&mut row)? {
+        while values.len() < most_rows && self.next(&mut row)? {
             let row = self.columns.iter().map(|&column| row[column].to_wire());
             values.push(ListValue { values: row.collect() });
+            limits::MUTATIONS.check(values.len() * self.columns.len())?;
         }
-        let (table, columns) = (batch.table.clone(), batch.columns.clone());
-        let kind = if batch.overwrite { Operation::InsertOrUpdate } else { Operation::Insert };
-        Ok(api::Mutation { operation: Some(kind(api::mutation::Write { table, columns, values })) })
+        let Batch { table, columns, overwrite, .. } = self.batch;
+        let write = api::mutation::Write { table: table.clone(), columns: columns.clone(), values };
+        let kind = if *overwrite { Operation::InsertOrUpdate } else { Operation::Insert };
+        Ok(api::Mutation { operation: Some(kind(write)) })
     }
 }
 
 impl Databases {
-    /// Does all that can be done for a batch without locks. Errors wait for [`Load::commit`].
-    pub async fn load(&self, batch: Batch) -> Load {
-        let mut reservation = self.0.write_memory.reservation();
-        let form = Box::pin(self.prepare_load(&batch, &mut reservation)).await;
-        let Batch { database, id, also, .. } = batch;
-        let request = xxh3_128_with_seed(id.as_bytes(), xxh3_64(database.as_bytes()));
-        Load { databases: self.clone(), database, request, form, also, _reservation: reservation }
+    /// For a batch that is yet to be received, so that memory does not grow with the clients.
+    pub fn seat_for_load(&self) -> Result<Seat> {
+        let busy = |_| Error::new(Code::Unavailable, "This pod is busy with other loads");
+        Ok(Seat {
+            _permit: self.0.load_seats.clone().try_acquire_owned().map_err(busy)?,
+            reservation: self.0.write_memory.reservation(),
+            databases: self.clone(),
+        })
     }
 
-    async fn prepare_load(&self, batch: &Batch, reservation: &mut Reservation) -> Result<Form> {
+    /// A batch takes about three times its size, so with all seats taken, a third of the memory
+    /// for writes is still left to others.
+    pub fn best_batch_bytes(&self) -> usize {
+        self.0.write_memory.most_bytes() / SEATS * 2 / 9
+    }
+}
+
+impl Seat {
+    /// Does all that can be done for a batch without locks. Errors wait for [`Load::commit`].
+    pub async fn load(mut self, batch: Batch) -> Load {
+        let request = xxh3_128_with_seed(batch.id.as_bytes(), xxh3_64(batch.database.as_bytes()));
+        let form = Box::pin(self.prepare(&batch, request)).await;
+        Load { seat: self, database: batch.database, request, form, also: batch.also }
+    }
+
+    async fn prepare(&mut self, batch: &Batch, name: u128) -> Result<Form> {
+        let Self { databases, reservation, .. } = self;
         if batch.id.is_empty() {
             return Err(Error::invalid("A batch needs an id"));
         }
-        self.0.write_memory.grow(reservation, batch.rows.len())?;
-        let opened = self.open_now(&batch.database).await?;
-        let table = opened.database.schema.require_table(&batch.table)?;
+        databases.0.write_memory.grow(reservation, batch.rows.len())?;
+        let database = databases.open_now(&batch.database).await?.database;
+        let table = database.schema.require_table(&batch.table)?;
         let mut rows = Unpacker::new(table, batch)?;
-        let is_small = batch.row_count < LEAST_ROWS && batch.rows.len() < LEAST_BYTES;
-        if is_small || batch.overwrite || !suits_files(table, &rows.columns) {
-            return rows.into_mutation(batch).map(Form::Mutation);
+        if !batch.as_files || batch.overwrite || !suits_files(table, &rows.columns) {
+            return rows.into_mutation(usize::MAX).map(Form::Mutation);
         }
+        // Not from the files' keys, which defaults may make anew each time that the batch is sent.
+        let anchor = anchor_of(&database, &[rows.clone().into_mutation(1)?]);
+        let request = RequestId { name, anchor: anchor.unwrap_or(database.id.range().start) };
 
         // It takes no locks, and is there for defaults that draw on a sequence.
-        let txn = self.0.client.begin(Begin::default()).await.map_err(from_txn)?;
+        let client = &databases.0.client;
+        let txn = client.begin(Begin::default()).await.map_err(from_txn)?;
         let writing = Some(Writing::new(&txn, Arc::default()));
-        let statement = Statement::new(self, opened.database.clone(), self.now().await?, writing);
-        let (rules, columns) = (opened.database.rules(table.tag())?, rows.columns.clone());
+        let statement =
+            Statement::new(databases, database.clone(), databases.now().await?, writing);
+        let (rules, columns) = (database.rules(table.tag())?, rows.columns.clone());
         let writer = Writer::new(&statement, Origin::Commit);
         let lists = writer.gather(rules, &columns, |row| rows.next(row), reservation).await?;
         let sort = move || lists.into_iter().map(|list| list.map(Unsorted::sort)).collect();
-        let lists: Vec<_> = self.0.env.compute(sort).await;
+        let lists: Vec<_> = databases.0.env.compute(sort).await;
 
         let mut writes = Vec::new();
         for list in lists.iter().filter(|list| list.is_written) {
             if let Some(key) = list.rows.repeated_key() {
-                return list.refuse(&opened.database, key);
+                return list.refuse(&database, key);
             }
-            writes.extend(self.0.client.write_files(&list.rows).await.map_err(from_txn)?);
+            writes.extend(client.write_files(&list.rows).await.map_err(from_txn)?);
         }
-        Ok(Form::Files(Files { opened: opened.clone(), lists, writes }))
+        Ok(Form::Files(Files { database: database.clone(), request, lists, writes }))
     }
 }
 
@@ -152,7 +185,7 @@ impl Load {
     }
 
     pub async fn commit(mut self) -> Result<()> {
-        let (databases, request) = (&self.databases, self.request);
+        let (databases, request) = (&self.seat.databases, self.request);
         let outcome = match &self.form {
             Ok(Form::Mutation(mutation)) => {
                 self.also.insert(0, mutation.clone());
@@ -162,10 +195,15 @@ impl Load {
                     .map(drop);
             }
             Ok(Form::Files(files)) => {
-                let anchor = files.writes.first().map(|write| write.key.clone());
-                let request = anchor.map(|anchor| RequestId { name: request, anchor });
-                let begin = Begin { priority: None, request };
-                databases.attempt(begin, |txn| self.commit_files(txn, files)).await
+                let begin = Begin { priority: None, request: Some(files.request.clone()) };
+                let (attempts, load) = (&AtomicUsize::new(0), &self);
+                let attempt = |txn| async move {
+                    if attempts.fetch_add(1, Relaxed) == MOST_ATTEMPTS {
+                        return Err(Error::new(Code::Unavailable, "The batch keeps being aborted"));
+                    }
+                    load.commit_files(txn, files).await
+                };
+                databases.attempt(begin, attempt).await
             }
             Err(error) => Err(error.clone()),
         };
@@ -179,87 +217,59 @@ impl Load {
         }
     }
 
-    async fn commit_files(&self, txn: Arc<toji_txn::Transaction>, files: &Files) -> Result<()> {
-        let (databases, Files { opened, lists, .. }) = (&self.databases, files);
-        let (database, table) = (&opened.database, lists[0].tag);
-        let Opened { database: latest, catalog } = databases.open_now(&self.database).await?;
-        if !database.agrees_on(&latest, [table].into_iter()) {
+    async fn commit_files(&self, txn: Arc<Transaction>, files: &Files) -> Result<()> {
+        let (databases, table) = (&self.seat.databases, files.lists[0].tag);
+        let Opened { database, catalog } = databases.open_now(&self.database).await?;
+        if !files.database.agrees_on(&database, [table].into_iter()) {
             return Err(Error::new(Code::Unavailable, "The table's schema has just changed"));
         }
-
-        let expecting =
-            lists.iter().filter_map(|list| Some((list, list.rows.range()?, list.wants_rows()?)));
-        let expecting: Vec<_> = expecting.collect();
-        for (_, range, wants_rows) in &expecting {
-            let existence = Lock { cells: CellSet::EXISTENCE, exclusive: false };
-            let lock = if *wants_rows { existence } else { FOR_UPDATE };
-            txn.lock_range(range.clone(), lock).await.map_err(from_txn)?;
-        }
-        let now = databases.now().await?;
-        for (list, range, wants_rows) in expecting {
-            if wants_rows || self.has_rows(now, list.tag, range).await? {
-                self.confirm(now, files, list, wants_rows).await?;
-            }
-        }
-
-        let also = self.also.iter().map(|wire| Mutation::from_wire(wire, &latest.schema));
+        let also = self.also.iter().map(|wire| Mutation::from_wire(wire, &database.schema));
         let also = also.collect::<Result<Vec<_>>>()?;
+        // The files and these do not see each other, so no rule may connect them.
+        let root = |tag| database.table(tag).layout.levels[0].tag;
         let is_unrelated = |mutation: &Mutation| {
-            latest.rules(mutation.table()).is_ok_and(|rules| !rules.is_tracked)
-                && latest.table(mutation.table()).layout.levels[0].tag
-                    != database.table(table).layout.levels[0].tag
+            matches!(mutation, Mutation::Write { kind: WriteKind::InsertOrUpdate, .. })
+                && database.rules(mutation.table()).is_ok_and(|rules| !rules.is_tracked)
+                && root(mutation.table()) != root(table)
         };
         if !also.iter().all(is_unrelated) {
-            return Err(Error::invalid("A batch's other changes must be to unrelated tables"));
+            return Err(Error::invalid(
+                "A batch's other changes must be insert_or_update, in unrelated tables",
+            ));
         }
+        files.confirm(&txn).await?;
+
         let writing = Some(Writing::new(&txn, Arc::default()));
-        let statement = Statement::new(databases, latest.clone(), now, writing);
+        let statement =
+            Statement::new(databases, database.clone(), databases.now().await?, writing);
         let written = Writer::new(&statement, Origin::Dml).run(also).await?;
         let tables = written.tables.into_iter().chain([table]).collect();
-        let planned = Planned { databases, database: latest, tables };
+        let planned = Planned { databases, database, tables };
         let commit = Commit {
             writes: [files.writes.clone(), written.buffer.into_writes().0].concat(),
             catalog: Catalog::PlannedOn { version: catalog, recheck: &planned },
             note: 0,
         };
-        records::commit(&databases.0.client, &txn, commit).await.map(drop).map_err(from_txn)
+        records::commit(&databases.0.client, &txn, commit).await.map_err(from_txn)?;
+        tracing::debug!("committed a batch as files");
+        Ok(())
     }
+}
 
-    async fn has_rows(&self, at: Timestamp, tag: u32, range: KeyRange) -> Result<bool> {
-        let mut read = Read { tags: vec![tag], max_rows: 1, ..Read::new([Span::Range(range)]) };
-        while !read.is_done() {
-            if !self.databases.0.client.read(at, &mut read).await.map_err(from_txn)?.is_empty() {
-                return Ok(true);
+impl Files {
+    /// Holds each list's keys to its rule, under locks, but for those that the batch supplies.
+    async fn confirm(&self, txn: &Transaction) -> Result<()> {
+        for list in &self.lists {
+            let Some(wants_rows) = list.wants_rows() else { continue };
+            let mut keys: Vec<_> = list.rows.keys().collect();
+            if wants_rows {
+                keys.dedup();
+                let own = self.lists.iter().find(|own| own.is_written && own.tag == list.tag);
+                keys.retain(|key| own.is_none_or(|own| !own.rows.contains(key)));
             }
-        }
-        Ok(false)
-    }
-
-    /// Looks up each key of a list, but for those that the batch itself supplies.
-    async fn confirm(
-        &self,
-        at: Timestamp,
-        files: &Files,
-        list: &Gathered<Sorted>,
-        wants_rows: bool,
-    ) -> Result<()> {
-        let own =
-            files.lists.iter().find(|own| wants_rows && own.is_written && own.tag == list.tag);
-        let mut keys: Vec<_> = list.rows.keys().collect();
-        keys.dedup();
-        keys.retain(|key| own.is_none_or(|own| !own.rows.contains(key)));
-        for keys in keys.chunks(LOOKUPS_PER_READ) {
-            let mut read = Read::new(keys.iter().map(|key| Span::Key(list.rows.share(key))));
-            let mut found = Vec::new();
-            while !read.is_done() {
-                found.extend(self.databases.0.client.read(at, &mut read).await.map_err(from_txn)?);
+            if let Some(key) = txn.probe(&keys, wants_rows).await.map_err(from_txn)? {
+                return list.refuse(&self.database, &key);
             }
-            let mut found = found.iter().peekable();
-            let mut is_there = |key: &[u8]| found.next_if(|row| row.key == key).is_some();
-            if let Some(key) = keys.iter().find(|key| is_there(key) != wants_rows) {
-                return list.refuse(&files.opened.database, key);
-            }
-            tokio::task::yield_now().await;
         }
         Ok(())
     }

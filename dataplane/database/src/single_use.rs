@@ -72,7 +72,7 @@ impl Databases {
 
 /// A key that every pod derives alike from the same request, so that one node sees every copy of
 /// it. It is as much as is given of the first row's key, whose node is in the commit anyway.
-fn anchor_of(database: &Database, mutations: &[Mutation]) -> Option<Bytes> {
+pub(crate) fn anchor_of(database: &Database, mutations: &[Mutation]) -> Option<Bytes> {
     use Operation::*;
     let (table, columns, values) = match mutations.first()?.operation.as_ref()? {
         Insert(write) | Update(write) | InsertOrUpdate(write) | Replace(write) => {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use toji_encoding::{CellSet, KeyRange, Timestamp};
 use toji_env::peers::Lane;
 use toji_replication::LogId;
-use toji_storage::{FileName, Horizons, Run, Tree};
+use toji_storage::{FileName, Horizons, Keys, Run, Tree};
 
 use crate::{
     CatalogVersion, CommitName, Error, Handoff, Leader, Outcome, Page, Placed, Rows, Stamp, Stored,
@@ -82,6 +82,8 @@ calls! {
     Persist on Rows: persist -> Stored;
     Confirm on Rows: confirm -> ();
     Graft on Rows: graft -> ();
+    Pace on Rows: pace -> u64;
+    Probe on Rows: probe -> (Option<Bytes>, Ticket);
 }
 
 /// Asks how far the log must be applied for reads up to a stamp that the oracle has `reached`,
@@ -217,6 +219,18 @@ pub struct Ingest {
     pub range: KeyRange,
     pub run: Run,
     pub timestamp: Timestamp,
+}
+
+/// Waits until compaction leaves room for a load, and gives the generation for its files.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Pace;
+
+/// Locks the range of some sorted keys, and finds the first that lacks a row, or that has one.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Probe {
+    pub locker: Locker,
+    pub keys: Keys,
+    pub wants_rows: bool,
 }
 
 /// Makes each range a split with these views, whose files an image holds.

@@ -204,14 +204,23 @@ impl Node {
 
     /// Writes files that any node may then [`crate::calls::Ingest`].
     pub async fn write_files(&self, rows: Arc<Memtable>, generation: u64) -> Result<Run, Error> {
-        let mut origin = self.reader.origin(&self.config);
-        origin.generation = origin.generation.max(generation);
-        Ok(Box::pin(self.reader.store.flush(rows, origin)).await?)
+        Ok(Box::pin(self.reader.store.flush(rows, self.origin_from(generation))).await?)
     }
 
     /// Writes files for a [`crate::Change::Load`].
-    pub async fn load_files(&self, rows: &toji_storage::Sorted) -> Result<Run, Error> {
-        Ok(Box::pin(self.reader.store.load(rows, self.reader.origin(&self.config))).await?)
+    pub async fn load_files(
+        &self,
+        rows: &toji_storage::Sorted,
+        generation: u64,
+    ) -> Result<Run, Error> {
+        Ok(Box::pin(self.reader.store.load(rows, self.origin_from(generation))).await?)
+    }
+
+    /// A node that has no keys yet takes no part in sweeps, and so must be told their generation.
+    fn origin_from(&self, generation: u64) -> toji_storage::Origin {
+        let mut origin = self.reader.origin(&self.config);
+        origin.generation = origin.generation.max(generation);
+        origin
     }
 
     /// Notes how many calls a second clients make to this pod.

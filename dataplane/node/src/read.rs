@@ -185,7 +185,7 @@ impl Reader {
     }
 
     /// Shows `look` the split at one end of `span`, once it holds all that a read at `at` must see.
-    async fn when_settled<T>(
+    pub async fn when_settled<T>(
         &self,
         span: &Span,
         from_end: bool,

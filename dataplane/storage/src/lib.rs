@@ -34,7 +34,7 @@ use bytes::Bytes;
 pub use compaction::{Compaction, Retention};
 pub use file::{FileName, Origin, Place};
 pub use horizons::Horizons;
-pub use load::{Sorted, Unsorted};
+pub use load::{Keys, Sorted, Unsorted};
 pub use memtable::Memtable;
 pub use scan::{Budget, Scan};
 use serde::{Deserialize, Serialize};

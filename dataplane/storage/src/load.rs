@@ -6,10 +6,12 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use toji_encoding::{KeyRange, Timestamp, key};
+use serde::{Deserialize, Serialize};
+use toji_encoding::key::{self, DatabaseId};
+use toji_encoding::{KeyRange, Timestamp, varint};
 
 use crate::file::Section;
-use crate::{Error, Origin, Run, Store, Version, View};
+use crate::{Error, Origin, Run, Store, Tree, Version, View, filter};
 
 /// Not zero, to which a cursor seeks in order to pass all of a key's versions.
 const UNSTAMPED: Timestamp = Timestamp(1);
@@ -31,18 +33,45 @@ pub struct Sorted {
     rows: Arc<[Extent]>,
 }
 
+/// Keys in one buffer, which costs far less to send than a list of them.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Keys(Bytes);
+
+impl Keys {
+    pub fn new(keys: &[&[u8]]) -> Self {
+        let mut out = Vec::new();
+        for key in keys {
+            varint::put(&mut out, key.len() as u64);
+            out.extend_from_slice(key);
+        }
+        Self(out.into())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        let mut rest = &*self.0;
+        std::iter::from_fn(move || {
+            varint::take(&mut rest).and_then(|n| rest.split_off(..n as usize))
+        })
+    }
+}
+
 fn key_at<'a>(bytes: &'a [u8], &[start, middle, _]: &Extent) -> &'a [u8] {
     &bytes[start as usize..middle as usize]
 }
 
 impl Unsorted {
-    /// Adds a row, whose stored key and value the two functions append.
-    pub fn push(&mut self, key: impl FnOnce(&mut Vec<u8>), value: impl FnOnce(&mut Vec<u8>)) {
+    /// Adds a row, whose stored key and value the two functions append, and gives its size.
+    pub fn push(
+        &mut self,
+        key: impl FnOnce(&mut Vec<u8>),
+        value: impl FnOnce(&mut Vec<u8>),
+    ) -> usize {
         let start = self.bytes.len();
         key(&mut self.bytes);
         let middle = self.bytes.len();
         value(&mut self.bytes);
         self.rows.push([start, middle, self.bytes.len()].map(|offset| offset as u32));
+        self.bytes.len() - start
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -51,7 +80,21 @@ impl Unsorted {
 
     pub fn sort(self) -> Sorted {
         let Self { bytes, mut rows } = self;
-        rows.sort_unstable_by(|a, b| key_at(&bytes, a).cmp(key_at(&bytes, b)));
+        let key = |row: &Extent| key_at(&bytes, row);
+        if !rows.is_sorted_by_key(key) {
+            // Most comparisons are settled by the first bytes that differ, kept beside each row.
+            let shared = rows.iter().fold(key(&rows[0]), |shared, row| {
+                &shared[..shared.iter().zip(key(row)).take_while(|(a, b)| a == b).count()]
+            });
+            let lead = |row: &Extent| {
+                let (rest, mut lead) = (&key(row)[shared.len()..], [0; 8]);
+                lead.iter_mut().zip(rest).for_each(|(to, from)| *to = *from);
+                u64::from_be_bytes(lead)
+            };
+            let mut led: Vec<_> = rows.iter().map(|row| (lead(row), *row)).collect();
+            led.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| key(&a.1).cmp(key(&b.1))));
+            rows.iter_mut().zip(led).for_each(|(row, (_, sorted))| *row = sorted);
+        }
         Sorted { bytes: bytes.into(), rows: rows.into() }
     }
 }
@@ -59,11 +102,6 @@ impl Unsorted {
 impl Sorted {
     pub fn keys(&self) -> impl DoubleEndedIterator<Item = &[u8]> {
         self.rows.iter().map(|row| key_at(&self.bytes, row))
-    }
-
-    /// One of [`Self::keys`], without a copy.
-    pub fn share(&self, key: &[u8]) -> Bytes {
-        self.bytes.slice_ref(key)
     }
 
     pub fn contains(&self, key: &[u8]) -> bool {
@@ -106,6 +144,31 @@ impl Store {
             views.extend(self.upload(file, &start).await?);
         }
         Ok(Run(views.into()))
+    }
+
+    /// Marks those of these sorted keys of which `tree` may have a row. It reads only filters.
+    pub async fn mark_possible(
+        &self,
+        tree: &Tree,
+        keys: &[&[u8]],
+        marks: &mut [bool],
+    ) -> Result<(), Error> {
+        let mut hashes = Vec::new();
+        for View { section, range, .. } in tree.views() {
+            let place = |bound: &[u8]| keys.partition_point(|key| *key < bound);
+            let within = place(&range.start)..place(&range.end);
+            if within.is_empty() {
+                continue;
+            }
+            if hashes.is_empty() {
+                hashes.extend(keys.iter().map(|key| filter::hash(&key[DatabaseId::LENGTH..])));
+            }
+            let bits = self.blocks.get(section.file, section.filter).await?;
+            for (mark, &hash) in marks[within.clone()].iter_mut().zip(&hashes[within]) {
+                *mark |= filter::may_hold(&bits.0, hash);
+            }
+        }
+        Ok(())
     }
 }
 

@@ -1,36 +1,58 @@
 //! Loading rows as files, past the logs and the memtables.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::future::try_join_all;
-use toji_encoding::{KeyRange, Span, Timestamp};
+use toji_encoding::{KeyRange, Span, Timestamp, key};
 use toji_node::Error as NodeError;
-use toji_node::calls::{Ingest, Lock, LockedRead};
+use toji_node::calls::{Ingest, Pace, Probe};
 use toji_node::{Change, Write};
-use toji_storage::{Memtable, Run, Sorted, Version};
+use toji_storage::{Keys, Memtable, Run, Sorted, Version};
 
 use crate::patience::patiently;
 use crate::transaction::Phase;
-use crate::{Client, Error, Read, Transaction};
+use crate::{Client, Error, Transaction};
+
+/// Bounds a call's size, and for how long it holds up a leader.
+const PROBE_BYTES: usize = 256 << 10;
 
 impl Transaction {
-    /// Locks all of a range, whatever it holds.
-    pub async fn lock_range(&self, mut range: KeyRange, lock: Lock) -> Result<(), Error> {
-        while !range.is_empty() {
-            range.start = patiently!(&self.client, self.lock_start(&range, lock).await)?;
+    /// Locks the ranges of these sorted keys, and gives the first that lacks a row if it
+    /// `wants_rows`, or else the first that has one.
+    pub async fn probe(
+        &self,
+        mut keys: &[&[u8]],
+        wants_rows: bool,
+    ) -> Result<Option<Bytes>, Error> {
+        while !keys.is_empty() {
+            match patiently!(&self.client, self.probe_start(keys, wants_rows).await)? {
+                (done, None) => keys = &keys[done..],
+                (_, wrong) => return Ok(wrong),
+            }
+            tokio::task::yield_now().await;
         }
-        Ok(())
+        Ok(None)
     }
 
-    /// Locks as far as one node has the range, and returns where that is.
-    async fn lock_start(&self, range: &KeyRange, lock: Lock) -> Result<Bytes, NodeError> {
-        let (node, span) = self.client.map().leading_part(&Span::Range(range.clone()), false);
-        let end = span.to_range().end;
-        let page = Read { max_rows: 1, ..Read::new([]) }.page(vec![span]);
-        let call = LockedRead { locker: self.approach(node, Phase::Open)?, page, lock };
-        let (_, ticket) = self.client.call(node, &call).await?;
-        self.keep_ticket(node, ticket).and(Ok(end))
+    /// Probes as many keys as one call takes, and returns their number too.
+    async fn probe_start(
+        &self,
+        keys: &[&[u8]],
+        wants_rows: bool,
+    ) -> Result<(usize, Option<Bytes>), NodeError> {
+        let all = KeyRange::new(keys[0].to_vec(), key::successor(keys[keys.len() - 1]));
+        let (node, part) = self.client.map().leading_part(&Span::Range(all), false);
+        let (end, mut bytes) = (part.to_range().end, 0);
+        let fits = |key: &&&[u8]| {
+            bytes += key.len();
+            ***key < *end && bytes - key.len() < PROBE_BYTES
+        };
+        let count = keys.iter().take_while(fits).count();
+        let (locker, keys) = (self.approach(node, Phase::Open)?, Keys::new(&keys[..count]));
+        let (wrong, ticket) = self.client.call(node, &Probe { locker, keys, wants_rows }).await?;
+        self.keep_ticket(node, ticket).and(Ok((count, wrong)))
     }
 }
 
@@ -38,8 +60,17 @@ impl Client {
     /// Writes rows to files, and gives the write by which a commit puts them, if there are any.
     /// A commit that comes two sweeps later is aborted.
     pub async fn write_files(&self, rows: &Sorted) -> Result<Option<Write>, Error> {
-        let run = self.node().load_files(rows).await?;
-        Ok(run.range().map(|range| Write::new(range.start, Change::Load(run))))
+        let Some(range) = rows.range() else { return Ok(None) };
+        let generation = patiently!(self, self.pace(&range).await)?;
+        let run = self.node().load_files(rows, generation).await?;
+        Ok(Some(Write::new(range.start, Change::Load(run))))
+    }
+
+    async fn pace(&self, range: &KeyRange) -> Result<u64, NodeError> {
+        let nodes: BTreeSet<_> = self.map().owners_of(range).iter().map(|part| part.0).collect();
+        let generations =
+            try_join_all(nodes.into_iter().map(|node| self.call(node, &Pace))).await?;
+        Ok(generations.into_iter().max().unwrap_or_default())
     }
 
     /// Writes rows as versions at a past timestamp, which any later version or delete hides.

@@ -85,6 +85,7 @@ impl<'a> Writer<'a> {
         }
 
         let (mut row, mut accounted) = (vec![Value::Null; given.len()], 0);
+        let memory = &self.statement.databases.0.write_memory;
         while next(&mut row)? {
             self.fill(rules, &mut row, |column| !given[column]).await?;
             self.check_values(table, &row, |_| true)?;
@@ -94,8 +95,7 @@ impl<'a> Writer<'a> {
             let bytes = lists.iter().map(|list| list.rows.memory_bytes()).sum::<usize>();
             if bytes - accounted >= BYTES_PER_TURN {
                 limits::COMMIT_BYTES.check(bytes)?;
-                // As much again is for the files.
-                let memory = &self.statement.databases.0.write_memory;
+                // As much again is for the sort and the files.
                 memory.grow(reservation, 2 * (bytes - std::mem::replace(&mut accounted, bytes)))?;
                 tokio::task::yield_now().await;
             }
@@ -113,13 +113,16 @@ impl<'a> Writer<'a> {
         let mut lists = lists.iter_mut().map(|list| &mut list.rows);
         let indexes =
             table.indexes.iter().map(|index| index.includes(row).then_some(&index.layout));
+        let mut bytes = 0;
         for (layout, list) in [Some(&table.layout)].into_iter().chain(indexes).zip(&mut lists) {
             let Some(layout) = layout else { continue };
             check_key_size(layout, row)?;
-            list.push(
+            bytes += list.push(
                 |out| self.put_key(out, layout, layout.key_of(row)),
                 |out| drop(layout.put_cells(out, table, row)),
             );
+            // Indexes can store one large row many times over.
+            self.statement.databases.0.write_memory.check(bytes)?;
         }
         for (layout, list) in parent.into_iter().zip(&mut lists) {
             list.push(|out| self.put_key(out, layout, table.layout.key_of(row)), |_| {});

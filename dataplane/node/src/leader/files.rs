@@ -47,9 +47,8 @@ impl Leader {
         timeout(WAIT_LIMIT, wait).await.map_err(|_| Error::Blocked)?
     }
 
-    pub(super) async fn wait_for_compaction(&self) -> Result<(), Error> {
-        let is_behind =
-            |split: &Split| split.tree.runs().len() >= MOST_RUNS && self.can_compact(split);
+    pub(super) async fn wait_for_fewer_runs(&self, than: usize) -> Result<(), Error> {
+        let is_behind = |split: &Split| split.tree.runs().len() >= than && self.can_compact(split);
         while self.state().splits().any(is_behind) {
             self.wants_compaction.notify_one();
             timeout(WAIT_LIMIT, self.has_compacted.notified()).await.map_err(|_| Error::LogFull)?;
@@ -68,7 +67,7 @@ impl Leader {
     pub(super) async fn flush_when_due(self: Arc<Self>) {
         let is_full = |state: &State| state.unsealed_bytes() >= self.memtable_bytes();
         loop {
-            match self.wait_for_compaction().and_then(|()| self.flush_if(is_full)).await {
+            match self.wait_for_fewer_runs(MOST_RUNS).and_then(|()| self.flush_if(is_full)).await {
                 Ok(true) => {}
                 Ok(false) => self.wants_flush.notified().await,
                 Err(error) => {
@@ -144,7 +143,7 @@ impl Leader {
     }
 
     pub(crate) async fn ingest(&self, call: &Ingest) -> Result<(), Error> {
-        self.wait_for_compaction().await?;
+        self.wait_for_fewer_runs(MOST_RUNS).await?;
         if self.propose(Command::Ingest(call.clone())).await? {
             tracing::debug!("adopted files from a bulk load");
             self.wants_compaction.notify_one();

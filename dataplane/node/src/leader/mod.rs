@@ -1,6 +1,7 @@
 //! What only the leader does. All that is kept here dies with its tenure.
 
 mod files;
+mod loads;
 mod outcomes;
 mod pipeline;
 mod splits;

@@ -72,7 +72,7 @@ impl Leader {
                 cells: CellSet::NONE,
             });
         }
-        let committing = self.begin_commit(call.locker, &claims, &call.writes).await?;
+        let committing = self.begin_commit(call.locker, &claims).await?;
         if call.anchor.is_some()
             && let Some(outcome) = self.outcome(call.name).await?
         {
@@ -87,7 +87,7 @@ impl Leader {
 
     pub(crate) async fn prepare(&self, call: &Prepare) -> Result<(), Error> {
         let claims: Vec<_> = call.writes.iter().map(Placed::claim).collect();
-        let committing = self.begin_commit(call.locker, &claims, &call.writes).await?;
+        let committing = self.begin_commit(call.locker, &claims).await?;
         let writes = self.resolve(&call.writes, call.locker.txn).await?;
         let claims = self.locks.lock().claims_of(call.locker.txn);
         tracing::debug!("preparing");
@@ -115,18 +115,13 @@ impl Leader {
         &self,
         locker: Locker,
         claims: &[Claim],
-        writes: &[Placed],
     ) -> Result<Committing<'_>, Error> {
-        if writes.iter().any(|placed| placed.loaded().is_some()) {
-            self.wants_compaction.notify_one();
-            Box::pin(self.wait_for_compaction()).await?;
-        }
         self.wait_for_room().await?;
         let ticket = self.acquire(locker, claims, true).await?;
         Ok(Committing { leader: self, txn: locker.txn, ticket })
     }
 
-    async fn acquire(
+    pub(super) async fn acquire(
         &self,
         mut locker: Locker,
         mut claims: &[Claim],

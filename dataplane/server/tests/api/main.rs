@@ -14,6 +14,7 @@ mod damage;
 mod discovery;
 mod large_statements;
 mod limits;
+mod loads;
 mod locks;
 mod malformed;
 mod mutations;

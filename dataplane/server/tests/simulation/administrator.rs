@@ -1,4 +1,4 @@
-//! What goes on beside the players: moves on command, resizing, stopping, indexes and backups.
+//! What goes on beside the players: moves on command, resizing, stopping, indexes, backups and loads.
 
 use std::time::Duration;
 
@@ -25,10 +25,11 @@ pub enum Chore {
     MoveRanges,
     BuildIndexes,
     BackUp,
+    Load,
 }
 
 impl Chore {
-    pub const ALL: [Self; 3] = [Self::MoveRanges, Self::BuildIndexes, Self::BackUp];
+    pub const ALL: [Self; 4] = [Self::MoveRanges, Self::BuildIndexes, Self::BackUp, Self::Load];
 }
 
 impl Game {
@@ -36,17 +37,16 @@ impl Game {
         let repeat = async |&chore: &Chore| {
             let mut client = self.client(100 + chore as u64);
             for round in 0.. {
-                sleep(client.dice.millis_below(if chore == Chore::MoveRanges {
-                    1200
-                } else {
-                    3000
-                }))
+                sleep(client.dice.millis_below(
+                    if matches!(chore, Chore::MoveRanges | Chore::Load) { 1200 } else { 3000 },
+                ))
                 .await;
                 match chore {
                     _ if self.is_over.get() => return,
                     Chore::MoveRanges => self.move_range(&client).await,
                     Chore::BuildIndexes => build_index(&client, round).await,
                     Chore::BackUp => self.back_up(&mut client, round).await,
+                    Chore::Load => return self.load_batches().await,
                 }
             }
         };

@@ -22,6 +22,7 @@ use tonic::{Code, Status};
 use crate::administrator::{insist, move_users, resize};
 use crate::client::{Channels, Client, Txn, is_too_old, read_write, write};
 use crate::history::{Attempt, Ending, History};
+use crate::loads;
 use crate::timeline::Timeline;
 use crate::world::{Dice, Instance};
 
@@ -69,7 +70,8 @@ impl Game {
 
     pub async fn set_up(self: Rc<Self>) {
         let (mut client, plan) = (self.client(0), &self.instance.plan);
-        let statements = SCHEMA.split(';').chain(plan.keeps_history.then_some(KEEP_HISTORY));
+        let statements = SCHEMA.split(';').chain(loads::SCHEMA.split(';'));
+        let statements = statements.chain(plan.keeps_history.then_some(KEEP_HISTORY));
         let create = CreateDatabaseRequest {
             parent: INSTANCE.into(),
             create_statement: "CREATE DATABASE game".into(),
@@ -142,6 +144,7 @@ impl Game {
 
     /// The client's database must be as the game's was at that time.
     pub async fn expect_as_of(&self, client: &Client, at: Timestamp) {
+        while loads::whole_batches(client).await.is_err() {}
         loop {
             if let Ok((lists, _)) = self.read_everything(client, &mut Txn::snapshot(None)).await {
                 return self.timeline.saw(at, lists);

@@ -10,6 +10,7 @@ mod custody;
 mod faults;
 mod game;
 mod history;
+mod loads;
 mod paths;
 mod plan;
 mod timeline;

@@ -20,6 +20,7 @@ pub const RARE: &[&str] = &[
     "a damaged log is being replaced by the leader's",
     "a drained node left the instance",
     "a new disk took over a vote",
+    "committed a batch as files",
     "a new index agreed with its table",
     "a node settled a prepared transaction",
     "a prepared transaction moved",
