@@ -149,9 +149,16 @@ impl Services {
         let pager = Pager::new(request.page_size, &request.page_token)?;
         let filter = Filter::parse(&request.filter, &FILTERED_FIELDS)?;
         let keep = |backup: &database::Backup| filter.accepts(&to_wire(backup));
-        let mut found = self.databases.backups(&request.parent, pager.page(), keep).await?;
-        let next_page_token = pager.cut(&mut found, |backup| &backup.name);
-        Ok(ListBackupsResponse { backups: found.iter().map(to_wire).collect(), next_page_token })
+        // The newest come first, so a page's token has a backup's age before its name.
+        let placed = |backup: database::Backup| {
+            (format!("{}/{:020}/{}", request.parent, !backup.created.0, backup.name), backup)
+        };
+        let found = self.databases.backups(&request.parent, keep).await?.into_iter().map(placed);
+        let mut found: Vec<_> = found.filter(|(place, _)| **place > *pager.page().after).collect();
+        found.sort_by(|a, b| a.0.cmp(&b.0));
+        let next_page_token = pager.cut(&mut found, |(place, _)| place);
+        let backups = found.iter().map(|(_, backup)| to_wire(backup)).collect();
+        Ok(ListBackupsResponse { backups, next_page_token })
     }
 
     pub(super) async fn find_backup_operations(

@@ -204,14 +204,14 @@ impl Databases {
         self.get(name).await?.ok_or_else(|| BACKUP.not_found(name))
     }
 
+    /// In order of name.
     pub async fn backups(
         &self,
         instance: &str,
-        page: Page<'_>,
         keep: impl Fn(&Backup) -> bool,
     ) -> Result<Vec<Backup>> {
         self.instance(instance).await?;
-        self.list(&format!("{instance}/backups/"), page, keep).await
+        self.list(&format!("{instance}/backups/"), Page { after: "", size: usize::MAX }, keep).await
     }
 
     pub async fn set_backup_expiry(&self, name: &str, expires: Timestamp) -> Result<Backup> {

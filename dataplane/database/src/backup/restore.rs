@@ -1,5 +1,5 @@
 use toji_encoding::record;
-use toji_schema::{Result, Schema};
+use toji_schema::{Result, Schema, Table};
 
 use super::Backup;
 use crate::change::Stage;
@@ -29,7 +29,7 @@ impl Databases {
         let version = stored.version + 1;
         // A statement that was under way is undone, as if it had been cancelled.
         let stage = own(Own::Stage).await?.map(|row| record::decode::<Stage>(&row.value));
-        let schema = &stage.transpose()?.map_or(stored, Stage::undone);
+        let schema = &without_deletion_policies(stage.transpose()?.map_or(stored, Stage::undone));
         self.edit(|mut edit| async move {
             edit.end_pending(pending).await?;
             edit.check_new_database(name).await?;
@@ -40,4 +40,13 @@ impl Databases {
         })
         .await
     }
+}
+
+/// As in Spanner. A policy would soon delete the very rows that a restore may be meant to bring back.
+fn without_deletion_policies(mut schema: Schema) -> Schema {
+    let expiring = schema.tables().filter(|table| table.deletion_policy.is_some());
+    for table in expiring.cloned().collect::<Vec<_>>() {
+        schema.put_table(Table { deletion_policy: None, ..(*table).clone() });
+    }
+    schema
 }

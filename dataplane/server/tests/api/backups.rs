@@ -5,6 +5,7 @@ use toji_encoding::Timestamp;
 use toji_proto::google::spanner::admin::database::v1::backup_schedule::BackupTypeSpec;
 use toji_proto::google::spanner::admin::database::v1::backup_schedule_spec::ScheduleSpec;
 use toji_proto::google::spanner::admin::database::v1::*;
+use tokio::time::sleep;
 
 use crate::world::*;
 
@@ -75,7 +76,7 @@ async fn a_backup_outlives_its_database_and_a_restore_its_backup() {
     let name = format!("{INSTANCE}/backups/present");
     world.admin().delete_backup(DeleteBackupRequest { name }).await.unwrap();
     // Retention passes, the dropped rows are compacted away, and unused files are swept.
-    tokio::time::sleep(HOUR * 3 / 2).await;
+    sleep(HOUR * 3 / 2).await;
     assert_eq!(twin.query(VALUES).await, "3,5;2,20");
     assert_eq!(world.restore("past", "db").await.unwrap().query(VALUES).await, "1,10;2,20");
 }
@@ -123,6 +124,9 @@ async fn schedules_make_backups_and_expiry_removes_them() {
 
     world.databases.tend_backups(now).await.unwrap();
     assert_eq!(world.backup_ids("").await, ["long", "short"]);
+    sleep(Duration::from_secs(1)).await;
+    world.back_up("newest", None, 7 * HOUR).await.unwrap();
+    assert_eq!(world.backup_ids("").await, ["newest", "long", "short"]);
     for _ in 0..2 {
         world.databases.tend_backups(now.plus(24 * HOUR)).await.unwrap();
     }
@@ -134,4 +138,19 @@ async fn schedules_make_backups_and_expiry_removes_them() {
     world.databases.ensure("db", SCHEMA).await.unwrap();
     let page = Page { after: "", size: 9 };
     assert_eq!(world.databases.backup_schedules(DATABASE, page).await.unwrap(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deletion_policy_does_not_take_restored_rows_away_again() {
+    let world = World::new(
+        "CREATE TABLE T (Id INT64, Made TIMESTAMP) PRIMARY KEY(Id),
+         ROW DELETION POLICY (OLDER_THAN(Made, INTERVAL 1 DAY))",
+    )
+    .await;
+    world.write([insert("T(Id,Made)", "1,2001-01-01T00:00:00Z")]).await.unwrap();
+    world.back_up("bb", None, 7 * HOUR).await.unwrap();
+    let restored = world.restore("bb", "new").await.unwrap();
+    world.databases.expire(world.now().await).await.unwrap();
+    let ids = "SELECT Id FROM T";
+    assert_eq!([world.query(ids).await, restored.query(ids).await], ["", "1"]);
 }
