@@ -4,18 +4,10 @@ use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 use toji_proto::google::spanner::admin::database::v1::database_admin_client::DatabaseAdminClient;
 use toji_proto::google::spanner::admin::database::v1::*;
+use toji_transfer::files::Format;
+use toji_transfer::{Location, Server, catch_interrupt, dump, wait};
 
-use crate::client::{Channel, Credentials, connect, full_name};
-
-#[derive(clap::Args)]
-pub struct Server {
-    /// Where the API listens.
-    #[arg(long, value_name = "HOST:PORT", env = "SPANNER_EMULATOR_HOST")]
-    #[arg(default_value = "127.0.0.1:9010")]
-    endpoint: String,
-    #[command(flatten)]
-    credentials: Credentials,
-}
+use crate::client::{Channel, connect, full_name};
 
 #[derive(clap::Subcommand)]
 pub enum BackupCommand {
@@ -41,6 +33,14 @@ pub enum BackupCommand {
         #[command(flatten)]
         server: Server,
     },
+    /// Copy a backup's rows to another bucket or a folder, from where any instance can restore it.
+    Copy {
+        name: String,
+        /// s3://BUCKET/PREFIX, with this shell's AWS_* settings, or a folder.
+        destination: Location,
+        #[command(flatten)]
+        server: Server,
+    },
     /// Delete a backup.
     Delete {
         name: String,
@@ -51,6 +51,7 @@ pub enum BackupCommand {
 
 #[derive(clap::Args)]
 pub struct Restore {
+    /// A backup's name, or where a copy of one is: s3://BUCKET/PREFIX or ./FOLDER.
     backup: String,
     /// The database to create.
     database: String,
@@ -73,41 +74,53 @@ pub struct CloneCommand {
 const DEFAULT_INSTANCE: &str = "projects/default/instances/default";
 
 impl BackupCommand {
-    #[tokio::main(flavor = "current_thread")]
-    pub async fn run(self) -> Result<()> {
+    pub fn run(self) -> Result<()> {
         match self {
             Self::Create { database, name, at, keep_days, server } => {
-                let backup = server.admin().await?.create(&database, name, at, keep_days).await?;
-                println!("{backup}");
+                println!("{}", wait(Admin::of(&server)?.create(&database, name, at, keep_days))?);
+                Ok(())
             }
-            Self::List { instance, server } => server.admin().await?.list(instance).await?,
-            Self::Delete { name, server } => server.admin().await?.delete(&name).await?,
+            Self::List { instance, server } => wait(Admin::of(&server)?.list(instance)),
+            Self::Copy { name, destination, server } => copy(&server, &name, &destination),
+            Self::Delete { name, server } => wait(Admin::of(&server)?.delete(&name)),
         }
+    }
+}
+
+/// Table files hold other databases' rows too, and timestamps of this instance's. So a copy is an
+/// export, of a database that is restored for the purpose.
+fn copy(server: &Server, name: &str, destination: &Location) -> Result<()> {
+    let mut admin = Admin::of(server)?;
+    let backup = wait(admin.get(name))?;
+    let instance = backup.name.split("/backups/").next().unwrap_or_default();
+    let scratch = format!("{instance}/databases/copying-{:016x}", fastrand::u64(..));
+    let scratch = server.database(Some(&scratch))?;
+    catch_interrupt()?;
+    wait(admin.restore(name, &scratch.name))?;
+    let origin = Some((&*backup.database, backup.version_time.unwrap_or_default()));
+    let copied = dump::export(&scratch, destination, Format::Parquet, origin);
+    copied.and(scratch.drop_database().with_context(|| format!("cannot drop {}", scratch.name)))
+}
+
+impl Restore {
+    pub fn run(self) -> Result<()> {
+        let Self { backup, database, server } = self;
+        if backup.contains('/') && !backup.starts_with("projects/") {
+            return dump::import(&server.database(Some(&database))?, &backup.parse()?);
+        }
+        wait(Admin::of(&server)?.restore(&backup, &database))?;
+        println!("{}", full_name(&database));
         Ok(())
     }
 }
 
-impl Restore {
-    #[tokio::main(flavor = "current_thread")]
-    pub async fn run(self) -> Result<()> {
-        self.server.admin().await?.restore(&self.backup, &self.database).await
-    }
-}
-
 impl CloneCommand {
-    #[tokio::main(flavor = "current_thread")]
-    pub async fn run(self) -> Result<()> {
-        let mut admin = self.server.admin().await?;
+    pub fn run(self) -> Result<()> {
+        let mut admin = Admin::of(&self.server)?;
         let name = format!("clone-{:016x}", fastrand::u64(..));
-        let backup = admin.create(&self.database, Some(name), self.at, 1).await?;
-        let restored = admin.restore(&backup, &self.new).await;
-        restored.and(admin.delete(&backup).await)
-    }
-}
-
-impl Server {
-    async fn admin(&self) -> Result<Admin> {
-        Ok(Admin(DatabaseAdminClient::new(connect(&self.endpoint, &self.credentials).await?)))
+        let backup = wait(admin.create(&self.database, Some(name), self.at, 1))?;
+        let restored = wait(admin.restore(&backup, &self.new));
+        restored.inspect(|()| println!("{}", full_name(&self.new))).and(wait(admin.delete(&backup)))
     }
 }
 
@@ -115,6 +128,15 @@ impl Server {
 struct Admin(DatabaseAdminClient<Channel>);
 
 impl Admin {
+    fn of(server: &Server) -> Result<Self> {
+        Ok(Self(DatabaseAdminClient::new(wait(connect(&server.endpoint, &server.credentials))?)))
+    }
+
+    async fn get(&mut self, backup: &str) -> Result<Backup> {
+        let request = GetBackupRequest { name: backup_name(backup) };
+        Ok(self.0.get_backup(request).await.map_err(plain)?.into_inner())
+    }
+
     /// Returns the backup's full name.
     async fn create(
         &mut self,
@@ -143,14 +165,12 @@ impl Admin {
         let request =
             RestoreDatabaseRequest { parent, database_id, source, encryption_config: None };
         self.0.restore_database(request).await.map_err(plain)?;
-        println!("{}", full_name(database));
         Ok(())
     }
 
     async fn delete(&mut self, backup: &str) -> Result<()> {
         // The API says nothing of a name that is mistyped.
-        let name = backup_name(backup);
-        self.0.get_backup(GetBackupRequest { name: name.clone() }).await.map_err(plain)?;
+        let name = self.get(backup).await?.name;
         self.0.delete_backup(DeleteBackupRequest { name }).await.map_err(plain)?;
         Ok(())
     }

@@ -11,6 +11,7 @@ pub mod backup;
 pub mod server;
 pub mod sql;
 pub mod status;
+pub mod transfer;
 pub mod workload;
 
 pub use toji_client as client;

@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use toji::{backup, server, sql, status, workload};
+use toji::{backup, server, sql, status, transfer, workload};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -20,7 +20,11 @@ enum Command {
     Sql(sql::Command),
     /// Show a database's splits: their keys, nodes, sizes and load.
     Splits(sql::Options),
-    /// Make, list and delete backups.
+    /// Load a file into a table, or bring in a whole database.
+    Import(Box<transfer::Import>),
+    /// Write a table, or a whole database, to files.
+    Export(transfer::Export),
+    /// Make, list, copy and delete backups.
     #[command(subcommand)]
     Backup(backup::BackupCommand),
     /// Make a new database from a backup.
@@ -41,6 +45,8 @@ fn main() -> ExitCode {
         Command::Erase(command) => command.run(),
         Command::Sql(command) => command.run(),
         Command::Splits(options) => options.show_splits(),
+        Command::Import(command) => command.run(),
+        Command::Export(command) => command.run(),
         Command::Backup(command) => command.run(),
         Command::Restore(command) => command.run(),
         Command::Clone(command) => command.run(),
