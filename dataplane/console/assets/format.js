@@ -9,7 +9,7 @@ export const count = (value) => (value === null ? "" : COMPACT.format(value));
 export function bytes(value) {
   if (value === null) return "";
   const power = Math.min(Math.floor(Math.log2(Math.max(value, 1)) / 10), 4);
-  return `${Number((value / 1024 ** power).toPrecision(3))} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+  return `${power ? Number((value / 1024 ** power).toPrecision(3)) : Math.round(value)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
 }
 
 /** @param {number | null} value */

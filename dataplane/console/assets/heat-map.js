@@ -65,7 +65,7 @@ export class HeatMap {
     const whole = { from, to: heat.end, top: 0, bottom: heat.rows.length };
     this.#painter = new Painter(this.#canvas, heat, this.#zoom ?? whole);
     this.#painter.paint();
-    fill(this.#most, this.describe(this.#painter.most));
+    fill(this.#most, this.describe(this.#painter.most), " or more");
   }
 
   /** @param {View | undefined} view */

@@ -57,7 +57,9 @@ export class Painter {
     this.frames = heat.frames.filter(({ end }) => end > view.from && end - heat.step < view.to);
     const highest = (/** @type {Frame} */ { rates }) =>
       Math.max(...rates.slice(Math.floor(view.top), Math.ceil(view.bottom)));
-    this.most = Math.max(0, ...this.frames.map(highest));
+    // A short burst, such as a bulk load, must not leave all the rest of the time dark.
+    const peaks = this.frames.map(highest).filter(Boolean).sort((a, b) => a - b);
+    this.most = peaks[Math.floor(peaks.length * 0.7)] ?? 0;
   }
 
   /** @param {number} time */
@@ -126,7 +128,7 @@ export class Painter {
         pen.fillRect(Math.round(left), row, Math.round(right) - Math.round(left), 1);
       }
       const before = this.frames[index - 1];
-      if (!before?.splits.length || `${before.splits}` === `${frame.splits}`) return;
+      if (!before?.splits.length || !frame.splits.length || `${before.splits}` === `${frame.splits}`) return;
       pen.fillStyle = MOVE_COLOUR;
       heat.rows.forEach((_, row) => {
         if (nodeAt(before, row) === nodeAt(frame, row)) return;

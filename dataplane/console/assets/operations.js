@@ -1,6 +1,6 @@
 // A database's long-running operations, newest first.
 
-import { call } from "./api.js";
+import { Refusal, call } from "./api.js";
 import { badge, card, fill, h, meter, table } from "./dom.js";
 
 /** @typedef {{name: string, done?: boolean, error?: {message: string}, metadata: any}} Operation */
@@ -13,6 +13,7 @@ export const operations = {
   open: ({ database, body }) => async () => {
     /** @type {{operations?: Operation[]}} */
     const { operations = [] } = await call(`/v1/${database}/operations?pageSize=100`);
+    operations.push(...(await backupOperations(database)));
     if (`${getSelection()}`) return;
     fill(
       body,
@@ -22,13 +23,26 @@ export const operations = {
   },
 };
 
+/** Those of its instance that are not about another database. @param {string} database */
+async function backupOperations(database) {
+  try {
+    /** @type {{operations?: Operation[]}} */
+    const { operations = [] } = await call(`/v1/${database.replace(/databases\/[^/]+$/, "backupOperations")}?pageSize=100`);
+    return operations.filter(({ metadata }) => (metadata.database ?? database) === database);
+  } catch (error) {
+    if (error instanceof Refusal && error.status === "PERMISSION_DENIED") return [];
+    throw error;
+  }
+}
+
 /** @param {Operation[]} operations @param {string} whenEmpty */
 function list(operations, whenEmpty) {
   /** One for each statement that has begun. @type {(operation: Operation) => any[]} */
   const progress = ({ metadata }) => [metadata.progress ?? []].flat();
   const what = (/** @type {Operation} */ { metadata }) => {
     const kind = metadata["@type"].replace(/.*\.|Metadata$/g, "").replace(/\B[A-Z]/g, " $&");
-    return metadata.statements ? h("code", {}, metadata.statements.join(";\n")) : kind;
+    const name = (metadata.name ?? metadata.database ?? "").split("/").pop();
+    return metadata.statements ? h("code", {}, metadata.statements.join(";\n")) : `${kind} ${name}`;
   };
   const started = (/** @type {Operation} */ operation) => {
     const time = progress(operation)[0]?.startTime;

@@ -13,8 +13,9 @@ use crate::heat_map::Band;
 
 /// A band is judged by the last so many frames in which it had load.
 const FRAMES: usize = 6;
-/// Less than so many rows a second is no trouble, wherever they are.
-const LEAST_RATE: f32 = 20.0;
+/// In rows a second. An edge is told of long before it hurts, while its cure is still cheap.
+const LEAST_EDGE_RATE: f32 = 3.0;
+const LEAST_ROW_RATE: f32 = 20.0;
 /// A row is hot with this share of its database's work, or with so many transactions waiting.
 const HOT_SHARE: f32 = 0.15;
 const HOT_WAITERS: f32 = 0.5;
@@ -54,7 +55,8 @@ struct Edge {
 /// newest first.
 fn moving_edge(recent: &[Column<'_>], seconds: f32) -> Option<Edge> {
     let written = |cells: Column<'_>| cells.iter().map(|(_, c)| c.heat.rows_written).sum::<f32>();
-    let busy: Vec<_> = recent.iter().filter(|own| written(own) >= LEAST_RATE * seconds).collect();
+    let busy: Vec<_> =
+        recent.iter().filter(|own| written(own) >= LEAST_EDGE_RATE * seconds).collect();
     let at_share = |cells: Column<'_>, share: f32| {
         let mut rest = written(cells) * share;
         let reaches = |cell: &&Cell| {
@@ -92,7 +94,7 @@ fn hot_rows<'a>(recent: &[Column<'a>], units: f32, seconds: f32) -> Vec<HotRow<'
         share: heat.units / units.max(1.0),
     };
     let is_hot = |HotRow { heat: [reads, writes, waiters], share, .. }: &HotRow<'_>| {
-        *waiters >= HOT_WAITERS || *share >= HOT_SHARE && reads + writes >= LEAST_RATE
+        *waiters >= HOT_WAITERS || *share >= HOT_SHARE && reads + writes >= LEAST_ROW_RATE
     };
     let mut rows: Vec<_> = keys.into_iter().map(row).filter(is_hot).collect();
     rows.sort_by(|a, b| b.share.total_cmp(&a.share));
@@ -106,13 +108,14 @@ fn describe_edge(band: &Band<'_>, edge: Edge) -> Value {
     let column = first.map_or("", |part| &source.table.columns[part.column].name);
     let is_descending = first.is_some_and(|part| part.direction == Direction::Descending);
     let kind = if source.index.is_some() { "global index" } else { "table" };
-    let (moves, end) = if edge.is_rising { ("grows", "end") } else { ("shrinks", "start") };
-    let order = if is_descending { "descending " } else { "" };
+    let end = if edge.is_rising { "end" } else { "start" };
+    let moves = if edge.is_rising != is_descending { "grows" } else { "shrinks" };
+    let order = if is_descending { " DESC" } else { "" };
     json!({
         "title": format!("The {kind} {} has one hot edge", source.name),
         "text": format!(
-            "Its key begins with {order}{column}, and only {moves}: {:.0} rows a second are written \
-             at its {end}. One split takes them all, so more nodes will not help.",
+            "Its key begins with {column}{order}, which only {moves}, so {:.0} rows a second are \
+             written at its {end}. One split takes them all, so more nodes will not help.",
             edge.rows_per_second
         ),
         "cures": cures::for_edge(band.database, source),
@@ -124,11 +127,11 @@ fn describe_row(band: &Band<'_>, HotRow { key, heat, share }: HotRow<'_>) -> Val
     let cure = match writes > 0.0 && (waiters >= HOT_WAITERS || writes * 4.0 > reads) {
         true => {
             "Spread it over several rows, write to one at random and add them up to read. Or \
-                 gather many changes into one commit."
+             gather many changes into one commit."
         }
         false => {
             "Cache it in the application. Read it outside read-write transactions, so that \
-                  all three pods of its node share the reads."
+             all three pods of its node share the reads."
         }
     };
     json!({

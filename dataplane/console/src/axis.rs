@@ -9,6 +9,8 @@ use bytes::Bytes;
 /// That of the stored bytes, if there are enough landmarks to tell where they lie.
 const STORED_SHARE: f32 = 0.7;
 const LEAST_LANDMARKS: usize = 8;
+/// A landmark may stand for a whole block, so this share of the bytes is spread evenly over its keys.
+const LEAST_STRETCH: f32 = 1.0 / 12.0;
 const MOST_KEYS: usize = 4096;
 
 /// Sorted keys, each with the share of the height that comes before it.
@@ -16,15 +18,26 @@ pub struct Axis(Vec<(Bytes, f32)>);
 
 impl Axis {
     /// `busy` has a key for each equal part of the load, and at least one.
-    pub fn new(mut busy: Vec<&Bytes>, landmarks: &[Bytes]) -> Self {
+    pub fn new(mut busy: Vec<&Bytes>, landmarks: &[(Bytes, f32)]) -> Self {
         busy.sort_unstable();
         let busy: Vec<_> = busy.iter().copied().step_by(busy.len().div_ceil(MOST_KEYS)).collect();
         let landmarks = if landmarks.len() < LEAST_LANDMARKS { &[] } else { landmarks };
         let stored = if landmarks.is_empty() { 0.0 } else { STORED_SHARE };
         let by_load = busy.iter().map(|&key| (key.clone(), (1.0 - stored) / busy.len() as f32));
-        let by_size = landmarks.iter().map(|key| (key.clone(), stored / landmarks.len() as f32));
-        let mut keys: Vec<_> = by_load.chain(by_size).collect();
+        let mut keys: Vec<_> =
+            by_load.chain(landmarks.iter().map(|(key, _)| (key.clone(), 0.0))).collect();
         keys.sort_by(|a, b| a.0.cmp(&b.0));
+        let all_bytes: f32 = landmarks.iter().map(|(_, bytes)| bytes).sum();
+        let (mut start, mut share) = (0, 0.0_f32);
+        for (at, (landmark, bytes)) in landmarks.iter().enumerate() {
+            share += bytes / all_bytes;
+            let end = keys.partition_point(|(key, _)| key <= landmark);
+            if end > start && (share >= LEAST_STRETCH || at + 1 == landmarks.len()) {
+                let each = stored * std::mem::take(&mut share) / (end - start) as f32;
+                keys[start..end].iter_mut().for_each(|(_, own)| *own += each);
+                start = end;
+            }
+        }
         let mut before = 0.0;
         for (_, share) in &mut keys {
             (*share, before) = (before, before + *share);
@@ -48,13 +61,30 @@ impl Axis {
 mod tests {
     use super::*;
 
+    fn keys() -> Vec<Bytes> {
+        (0..200_u8).map(|key| Bytes::from(vec![key])).collect()
+    }
+
     #[test]
     fn a_small_hot_range_gets_room_and_still_looks_hot() {
-        let keys: Vec<_> = (0..100_u8).map(|key| Bytes::from(vec![key])).collect();
-        let axis = Axis::new(keys[..10].iter().collect(), &keys);
-        let height = axis.place(&[9]).1;
-        assert!((0.36..0.38).contains(&height), "{height}");
-        assert_eq!((axis.key_at(0.0), axis.key_at(0.999)), (&keys[0], &keys[99]));
+        let keys = keys();
+        let landmarks: Vec<_> = keys.iter().map(|key| (key.clone(), 1.0)).collect();
+        let axis = Axis::new(keys[..20].iter().collect(), &landmarks);
+        let height = axis.place(&[19]).1;
+        assert!((0.35..0.39).contains(&height), "{height}");
+        assert_eq!((axis.key_at(0.0), axis.key_at(0.999)), (&keys[0], &keys[199]));
         assert_eq!((axis.place(&[]).0, axis.place(&[200]).1), (0.0, 1.0));
+    }
+
+    #[test]
+    fn even_keys_are_evenly_spaced_however_finely_their_bytes_are_known() {
+        let keys = keys();
+        let fine = keys[..100].iter().map(|key| (key.clone(), 1.0));
+        let coarse = keys[124..].iter().step_by(25).map(|key| (key.clone(), 25.0));
+        let axis = Axis::new(keys.iter().collect(), &fine.chain(coarse).collect::<Vec<_>>());
+        for key in 0..200_u8 {
+            let place = axis.place(&[key]).0 * 200.0;
+            assert!((place - f32::from(key)).abs() < 2.0, "{key} is at {place}");
+        }
     }
 }

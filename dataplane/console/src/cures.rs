@@ -93,10 +93,10 @@ fn shard_column(table: &Table, key: &[KeyColumn]) -> (String, String) {
             (_, name) => format!("CAST({name} AS STRING)"),
         })
         .collect();
-    let hash = |text: &str| format!("ABS(MOD(FARM_FINGERPRINT({text}), {SHARDS}))");
+    let hash = |text: &str| format!("ABS(MOD(FARM_FINGERPRINT(\n    {text}\n  ), {SHARDS}))");
     let definition = match texts.is_empty() {
         true => format!("INT64\n  DEFAULT ({})", hash("GENERATE_UUID()")),
-        false => format!("INT64\n  AS ({}) STORED", hash(&texts.join(" || "))),
+        false => format!("INT64\n  AS ({}) STORED", hash(&texts.join(" ||\n    "))),
     };
     (first_free("Shard".into(), |name| table.column_named(name).is_some()), definition)
 }
@@ -109,11 +109,11 @@ fn create_index(name: &str, table: &Table, index: &Index, key: &str) -> String {
     let clauses = [
         (index.unique, "UNIQUE ".into()),
         (index.null_filtered, "NULL_FILTERED ".into()),
-        (true, format!("INDEX {} ON {}({key})", quote(name), quote(&table.name))),
-        (!index.storing.is_empty(), format!(" STORING ({})", names(&index.storing, "", ", "))),
+        (true, format!("INDEX {}\n  ON {}({key})", quote(name), quote(&table.name))),
+        (!index.storing.is_empty(), format!("\n  STORING ({})", names(&index.storing, "", ", "))),
         (
             !index.where_not_null.is_empty(),
-            format!(" WHERE {}", names(&index.where_not_null, " IS NOT NULL", " AND ")),
+            format!("\n  WHERE {}", names(&index.where_not_null, " IS NOT NULL", " AND ")),
         ),
     ];
     let given = clauses.into_iter().filter_map(|(is_given, text)| is_given.then_some(text));

@@ -112,12 +112,12 @@ struct Placed<'a> {
 }
 
 impl<'a> Picture<'a> {
-    fn new(bands: &'a [Band<'a>], landmarks: &[Bytes]) -> Self {
+    fn new(bands: &'a [Band<'a>], landmarks: &[(Bytes, f32)]) -> Self {
         let claim = |band: &Band<'_>| (band.cells.len() as f32).sqrt();
         let (claims, mut top) = (bands.iter().map(claim).sum::<f32>(), 0);
         let place = |band: &'a Band<'a>| {
             let range = band.database.keys_under(band.source.root());
-            let position = |bound: &Bytes| landmarks.partition_point(|key| key < bound);
+            let position = |bound: &Bytes| landmarks.partition_point(|(key, _)| key < bound);
             let landmarks = &landmarks[position(&range.start)..position(&range.end)];
             let axis =
                 Axis::new(band.cells.iter().map(|(_, cell)| &cell.first).collect(), landmarks);

@@ -118,7 +118,7 @@ impl Recorder {
         if let Some(latency) = attempt.commit_latency {
             row.commits += 1;
             row.commit_seconds += latency.as_secs_f64();
-            row.participants += attempt.participants as u64;
+            row.participants += attempt.participants.max(1) as u64;
             row.bytes += attempt.bytes as u64;
         }
         match attempt.ending {

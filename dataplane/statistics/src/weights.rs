@@ -23,8 +23,8 @@ const REST: u32 = 100;
 pub struct Weights {
     /// Each database's tables and indexes, by tag.
     pub sizes: BTreeMap<DatabaseId, BTreeMap<u32, f64>>,
-    /// Stored keys at about even steps through each node's bytes.
-    pub landmarks: Vec<Bytes>,
+    /// Stored keys, each with the bytes that lie just before it.
+    pub landmarks: Vec<(Bytes, f32)>,
 }
 
 #[derive(Default)]
@@ -45,15 +45,15 @@ impl Scale {
             return Some(last.weights.clone());
         }
         let step = (trees.iter().map(Tree::bytes).sum::<u64>() / LANDMARKS) as f64;
-        let (mut weights, mut since_landmark) = (Weights::default(), 0.0);
+        let (mut weights, mut since_landmark) = (Weights::default(), 0.0_f64);
         let mut found = |stored: Vec<u8>, bytes: f64| {
             let Some((database, _)) = group_of(&stored) else { return };
             let tag = key::last_tag(&stored[DatabaseId::LENGTH..]).unwrap_or_default();
             *weights.sizes.entry(database).or_default().entry(tag).or_default() += bytes;
             since_landmark += bytes;
             if since_landmark >= step {
-                since_landmark = 0.0;
-                weights.landmarks.push(stored[..stored.len().min(LANDMARK_BYTES)].to_vec().into());
+                let key = Bytes::copy_from_slice(&stored[..stored.len().min(LANDMARK_BYTES)]);
+                weights.landmarks.push((key, std::mem::take(&mut since_landmark) as f32));
             }
         };
         for tree in &trees {
@@ -81,7 +81,7 @@ impl Statistics {
                 sizes.iter().for_each(|(&tag, bytes)| *own.entry(tag).or_default() += bytes);
             }
         }
-        all.landmarks.sort();
+        all.landmarks.sort_by(|a, b| a.0.cmp(&b.0));
         Some(all)
     }
 }

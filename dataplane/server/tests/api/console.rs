@@ -18,10 +18,10 @@ async fn view(world: &World, path: &str) -> Value {
     serde_json::from_slice(&to_bytes(body, usize::MAX).await.unwrap()).unwrap()
 }
 
-/// Writes a hundred rows a second for a minute, and returns the heat map.
+/// Writes twenty rows a second for a minute, and returns the heat map.
 async fn heat_of(world: &World, target: &str, row: impl Fn(usize) -> String) -> Value {
     for second in 0..60 {
-        world.write([upsert(target, &rows(second * 100..second * 100 + 100, &row))]).await.unwrap();
+        world.write([upsert(target, &rows(second * 20..second * 20 + 20, &row))]).await.unwrap();
         sleep(Duration::from_secs(1)).await;
     }
     view(world, "heat?metric=writes&minutes=15").await
@@ -48,7 +48,7 @@ async fn each_cure_of_an_index_with_a_hot_edge_works() {
         let heat = heat_of(&world, "Order(Id,Name,At)", row).await;
         assert_eq!(all_of(&heat["bands"], "name"), ["Users", "Newest"]);
         assert_eq!(all_of(&heat["advice"], "title"), ["The global index Newest has one hot edge"]);
-        assert!(all_of(&heat["advice"], "text")[0].contains("descending At"));
+        assert!(all_of(&heat["advice"], "text")[0].contains("At DESC, which only grows"));
 
         let ddl = all_of(&heat["advice"][0]["cures"], "ddl")[cure];
         world.ddl(ddl.trim_end_matches(';')).await.unwrap();
@@ -84,7 +84,7 @@ async fn a_hot_row_is_named_and_the_day_keeps_what_the_hour_forgets() {
     assert_eq!(all_of(&heat["advice"], "title"), ["Users(1042) is a hot row"]);
     assert!(all_of(&heat["rows"], "mostly").contains(&"Users(1042)"));
 
-    sleep(Duration::from_mins(75)).await;
+    tokio::time::advance(Duration::from_mins(75)).await;
     let rows_read = async |minutes| {
         let heat = view(&world, &format!("heat?metric=reads&minutes={minutes}")).await;
         let frames = heat["frames"].as_array().unwrap().iter();

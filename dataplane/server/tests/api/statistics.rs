@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{advance, sleep};
 
 use crate::world::*;
 
@@ -20,6 +20,10 @@ async fn world() -> World {
 /// Lets the interval of all that has been done so far come to its end.
 async fn pass(world: &World, minutes: u64) {
     let start = world.databases.now().await.unwrap();
+    // To live through an hour of heartbeats would take seconds.
+    if minutes > 10 {
+        advance(Duration::from_mins(minutes)).await;
+    }
     while world.databases.now().await.unwrap().since(start).as_secs() < minutes * 60 + 15 {
         sleep(Duration::from_secs(5)).await;
     }
