@@ -184,17 +184,17 @@ pub fn root(key: &[u8]) -> &[u8] {
 }
 
 /// The tag of the table or index that a key belongs to.
+#[inline]
 pub fn last_tag(mut key: &[u8]) -> Option<u32> {
     let mut last = None;
-    while let Ok(part) = skip(&mut key) {
+    while !key.is_empty()
+        && let Ok(part) = skip(&mut key)
+    {
         if part[0] == TAG {
             last = Some(part);
         }
     }
-    match take(&mut last?) {
-        Ok(Part::Tag(tag)) => Some(tag),
-        _ => None,
-    }
+    Some(last?[2..].iter().fold(0, |tag, &byte| tag << 8 | u32::from(byte)))
 }
 
 /// The first bound after `key` itself, and before its children.
@@ -251,6 +251,7 @@ impl DatabaseId {
     }
 
     /// Divides a stored key into its database and its key within it.
+    #[inline]
     pub fn split(stored: &[u8]) -> (Self, &[u8]) {
         let (id, key) = stored.split_first_chunk().expect("a stored key begins with its database");
         (Self(u64::from_be_bytes(*id)), key)

@@ -95,7 +95,11 @@ pub fn encode<'a>(value: &'a Value, scratch: &'a mut Vec<u8>) -> Option<&'a [u8]
 
 #[inline]
 pub fn decode(bytes: &[u8], ty: &Type) -> Result<Value, Error> {
-    parse(bytes, ty).ok_or(Error::Malformed("cell"))
+    match ty {
+        Type::Int64 => parse_int(bytes).map(Value::Int64),
+        _ => parse(bytes, ty),
+    }
+    .ok_or(Error::Malformed("cell"))
 }
 
 fn parse(mut bytes: &[u8], ty: &Type) -> Option<Value> {
@@ -121,9 +125,11 @@ fn parse(mut bytes: &[u8], ty: &Type) -> Option<Value> {
             }
             Value::Array(elements.into())
         }
-        _ => {
-            let zigzag = varint::take(&mut bytes)?;
-            from_int((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64), ty)?
-        }
+        _ => from_int(parse_int(bytes)?, ty)?,
     })
+}
+
+#[inline]
+fn parse_int(mut bytes: &[u8]) -> Option<i64> {
+    varint::take(&mut bytes).map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
 }

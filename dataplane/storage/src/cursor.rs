@@ -68,6 +68,43 @@ impl<'a> Merge<'a> {
         if self.walk == Walk::Backward { keys.max() } else { keys.min() }
     }
 
+    /// The quick way through a long scan. It steps forward past keys that only one block has, none
+    /// at or after `limit`, while `visit` says to go on. That is shown each one's newest version at `at`.
+    #[inline]
+    pub fn skim(
+        &mut self,
+        limit: Option<SplitKey<'_>>,
+        at: Timestamp,
+        mut visit: impl FnMut(SplitKey<'_>, Option<(&Block, Entry<'_>)>) -> bool,
+    ) {
+        let opens =
+            || self.cursors.iter().zip(0..).filter_map(|(own, n)| Some((own.open.as_ref()?, n)));
+        let first = opens().min_by_key(|(open, _)| open.key());
+        let Some((Open { view, block, bounds, position, .. }, leading)) = first else { return };
+        let others = opens().filter(|&(_, n)| n != leading).map(|(open, _)| open.key());
+        let (database, end) = others.chain(limit).fold((view.database, bounds.1), Ord::min);
+        let (at, mut reached) = (at.min(view.ceiling), *position);
+        let (mut entry, mut newest) = (view.dated(block.entry(reached)), None);
+        for position in (reached + 1..block.len()).take_while(|_| database == view.database) {
+            let (key, next) = (entry.key, view.dated(block.entry(position)));
+            newest = newest.or((entry.timestamp <= at).then_some((block, entry)));
+            entry = next;
+            if entry.key == key && position - reached <= STEPS_BEFORE_SEEKING {
+                continue;
+            }
+            // The cursor must be left on a key of its range.
+            if entry.key == key || entry.key >= end {
+                break;
+            }
+            reached = position;
+            if !visit((database, key), newest.take()) {
+                break;
+            }
+        }
+        let leading: &mut Cursor<'_> = &mut self.cursors[leading];
+        leading.open.as_mut().expect("it was chosen for its next entry").position = reached;
+    }
+
     /// Steps past `key`. `visit` is shown some of its versions, among them the newest at `at`.
     pub async fn take(
         &mut self,

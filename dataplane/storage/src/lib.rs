@@ -50,9 +50,12 @@ pub struct Version {
 }
 
 impl Version {
+    #[inline]
     pub fn newest(a: Option<Self>, b: Option<Self>) -> Option<Self> {
         // At one timestamp, a commit's own row outlives its range delete.
-        a.into_iter().chain(b).max_by_key(|version| (version.timestamp, version.value.is_some()))
+        let rank =
+            |own: &Option<Self>| own.as_ref().map(|own| (own.timestamp, own.value.is_some()));
+        if rank(&a) > rank(&b) { a } else { b }
     }
 }
 

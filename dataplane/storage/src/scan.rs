@@ -2,7 +2,7 @@ use bytes::{Bytes, BytesMut};
 use toji_encoding::key::{self, DatabaseId};
 use toji_encoding::{KeyRange, Timestamp};
 
-use crate::cursor::{Merge, Walk};
+use crate::cursor::{Merge, SplitKey, Walk};
 use crate::memtable::visible;
 use crate::{Error, Memtable, RangeDelete, Row, Store, Tree, Version};
 
@@ -30,6 +30,7 @@ impl Budget {
     }
 
     /// Counts a key, and returns its row if it has one.
+    #[inline]
     pub fn spend(&mut self, key: Bytes, version: Option<Version>) -> Option<Row> {
         self.keys = self.keys.saturating_sub(1);
         let Version { timestamp, value } = version?;
@@ -51,12 +52,47 @@ pub struct Scan<'a> {
     tags: &'a [u32],
     recent: Vec<(Bytes, Version)>,
     deletes: Vec<RangeDelete>,
+    keys: KeySpace,
+}
+
+/// Lets a page's keys share a few allocations.
+#[derive(Default)]
+struct KeySpace {
+    bytes: BytesMut,
+    used: usize,
+}
+
+impl KeySpace {
+    #[inline]
+    fn join(&mut self, (database, key): SplitKey<'_>) -> Bytes {
+        let length = DatabaseId::LENGTH + key.len();
+        if self.bytes.capacity() < length {
+            self.bytes = BytesMut::with_capacity(self.used.max(8 * length));
+        }
+        self.used += length;
+        self.bytes.extend_from_slice(&database.prefix());
+        self.bytes.extend_from_slice(key);
+        self.bytes.split().freeze()
+    }
+}
+
+#[inline]
+fn has_tag(tags: &[u32], key: &[u8]) -> bool {
+    tags.is_empty() || key::last_tag(key).is_some_and(|tag| tags.contains(&tag))
 }
 
 impl<'a> Scan<'a> {
     /// Gives only keys whose last tag is among `tags`, unless there are none.
     pub fn new(range: KeyRange, at: Timestamp, reverse: bool, tags: &'a [u32]) -> Self {
-        Self { range, at, reverse, tags, recent: Vec::new(), deletes: Vec::new() }
+        Self {
+            range,
+            at,
+            reverse,
+            tags,
+            recent: Vec::new(),
+            deletes: Vec::new(),
+            keys: KeySpace::default(),
+        }
     }
 
     pub fn include(&mut self, memtable: &Memtable, budget: &Budget) {
@@ -71,7 +107,7 @@ impl<'a> Scan<'a> {
             seen += 1;
             if let Some(version) = visible(versions, self.at).filter(|_| self.wants(key)) {
                 live += usize::from(version.value.is_some());
-                self.recent.push((Bytes::copy_from_slice(key), version.clone()));
+                self.recent.push((self.keys.join(DatabaseId::split(key)), version.clone()));
             }
         }
         self.deletes.extend(memtable.range_deletes().iter().filter_map(|d| d.clip(&self.range)));
@@ -93,8 +129,20 @@ impl<'a> Scan<'a> {
         self.deletes.extend(Merge::range_deletes(store, tree.runs(), &self.range).await?);
         let walk = if self.reverse { Walk::Backward } else { Walk::Forward };
         let mut files = Merge::open(store, tree.runs(), &self.range, walk).await?;
-        let mut key_space = BytesMut::new();
         loop {
+            if !self.reverse && self.deletes.is_empty() && !budget.is_spent() {
+                let limit = recent.peek().map(|(key, _)| DatabaseId::split(key));
+                files.skim(limit, self.at, |key, newest| {
+                    match newest.filter(|_| has_tag(self.tags, key.1)) {
+                        Some((block, entry)) => {
+                            let version = block.version(&entry);
+                            rows.extend(budget.spend(self.keys.join(key), Some(version)));
+                        }
+                        None => budget.keys -= 1,
+                    }
+                    !budget.is_spent()
+                });
+            }
             let in_memory = recent.peek().map(|(key, _)| key);
             let key = match (files.next_key(), in_memory) {
                 (None, None) => return Ok(self.range.clone()),
@@ -102,14 +150,7 @@ impl<'a> Scan<'a> {
                 (Some(stored), Some(key)) if (DatabaseId::split(key) < stored) != self.reverse => {
                     key.clone()
                 }
-                (Some((database, key)), _) => {
-                    if key_space.capacity() < DatabaseId::LENGTH + key.len() {
-                        key_space.reserve(16 * (DatabaseId::LENGTH + key.len()));
-                    }
-                    key_space.extend_from_slice(&database.prefix());
-                    key_space.extend_from_slice(key);
-                    key_space.split().freeze()
-                }
+                (Some(stored), _) => self.keys.join(stored),
             };
             if budget.is_spent() {
                 return Ok(self.before(&key));
@@ -133,9 +174,7 @@ impl<'a> Scan<'a> {
     }
 
     fn wants(&self, stored_key: &[u8]) -> bool {
-        self.tags.is_empty()
-            || key::last_tag(&stored_key[DatabaseId::LENGTH..])
-                .is_some_and(|tag| self.tags.contains(&tag))
+        has_tag(self.tags, &stored_key[DatabaseId::LENGTH..])
     }
 
     /// The part of the range that the scan passes before it meets `key`.

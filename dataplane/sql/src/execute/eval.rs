@@ -4,7 +4,7 @@
 use futures::future::BoxFuture;
 use toji_schema::{Code, Error, Result, Sequence, Value};
 
-use super::{BATCH_ROWS, Input, Run};
+use super::{BATCH_ROWS, Input, Run, STEPS_BETWEEN_YIELDS};
 use crate::{
     functions::{apply, equal},
     plan::{Expr, Op, Subquery, SubqueryKind},
@@ -16,6 +16,11 @@ const MAX_SIZE_AT_ONCE: usize = 128;
 const BYTES_PER_STEP: usize = 64;
 /// The frame is measured each time that so many bytes of values have been made.
 const MEASURE_EVERY_BYTES: usize = 1 << 20;
+
+#[inline]
+fn is_quick(expr: &Expr) -> bool {
+    !expr.traits.waits && expr.traits.size <= MAX_SIZE_AT_ONCE
+}
 
 /// The bytes that a value holds, without looking into its elements.
 #[inline]
@@ -91,13 +96,14 @@ impl<'a> Run<'a> {
     #[inline]
     pub async fn eval(&mut self, expr: &'a Expr) -> Result<Value> {
         self.step(1).await;
-        match &expr.op {
-            Op::Slot(slot) => Ok(self.frame[*slot].clone()),
-            _ if expr.traits.waits || expr.traits.size > MAX_SIZE_AT_ONCE => {
-                self.eval_waiting(expr).await
-            }
-            _ => self.eval_now(expr),
-        }
+        if is_quick(expr) { self.eval_now(expr) } else { self.eval_waiting(expr).await }
+    }
+
+    /// Whether to evaluate it with no future at all, which is most of the cost of a short one.
+    #[inline]
+    fn goes_on_with(&mut self, expr: &Expr) -> bool {
+        self.steps += 1;
+        self.steps < STEPS_BETWEEN_YIELDS && is_quick(expr)
     }
 
     /// One row can hold many large values, so the frame and the stack are charged for too.
@@ -123,7 +129,11 @@ impl<'a> Run<'a> {
     ) -> Result<()> {
         out.clear();
         for expr in all {
-            out.push(self.eval(expr).await?);
+            out.push(match (self.goes_on_with(expr), &expr.op) {
+                (true, Op::Slot(slot)) => self.frame[*slot].clone(),
+                (true, _) => self.eval_now(expr)?,
+                (false, _) => self.eval(expr).await?,
+            });
         }
         Ok(())
     }
@@ -131,7 +141,11 @@ impl<'a> Run<'a> {
     #[inline]
     pub(super) async fn holds(&mut self, conditions: &'a [Expr]) -> Result<bool> {
         for condition in conditions {
-            if !matches!(self.eval(condition).await?, Value::Bool(true)) {
+            let truth = match self.goes_on_with(condition) {
+                true => self.eval_now(condition)?,
+                false => self.eval(condition).await?,
+            };
+            if !matches!(truth, Value::Bool(true)) {
                 return Ok(false);
             }
         }
