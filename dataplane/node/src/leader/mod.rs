@@ -103,7 +103,8 @@ impl Leader {
         let served = state.splits().filter(|split| !split.is_leaving && !split.holds_outcomes());
         self.check_lease().map(|()| Inventory {
             served: served.map(|split| split.range.clone()).collect(),
-            files: state.files(),
+            // A retired log's outcomes are its heir's to keep.
+            files: if state.is_retired() { BTreeSet::new() } else { state.files() },
             prepared_transactions: state.prepared.len(),
         })
     }

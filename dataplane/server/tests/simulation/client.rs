@@ -96,7 +96,7 @@ impl Client {
     }
 
     pub fn any_pod(&self, port: u16) -> Channel {
-        let node = self.dice.pick(&self.instance.nodes.borrow());
+        let node = self.dice.pick(&self.instance.serving.borrow());
         let pod = self.dice.pick(&NODES[node as usize - 1]);
         let env = || self.instance.switch.env(CLIENTS, 0, Default::default());
         let connect = || env().channel(&format!("{pod}:{port}")).unwrap();
@@ -200,7 +200,8 @@ where
                 return Err(status);
             }
             failure => {
-                tracing::trace!(target: "toji", failure = ?failure.map(Result::err).map(|s| s.map(|s| s.to_string())));
+                let status = failure.ok().and_then(Result::err);
+                tracing::trace!(target: "toji", ?status, "a call failed, or timed out");
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
         }

@@ -35,6 +35,8 @@ pub enum Fault {
     CrashAll,
     /// A crash at a chosen step of a commit, a move or a sweep.
     Ambush,
+    /// A partition at such a step. What the pod had just sent arrives when others have moved on.
+    Waylay,
     /// A crash that closes no connection.
     Vanish,
     Terminate,
@@ -54,13 +56,14 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const ALL: [Self; 19] = {
+    pub const ALL: [Self; 20] = {
         use Fault::*;
         [
             Crash,
             CrashZone,
             CrashAll,
             Ambush,
+            Waylay,
             Vanish,
             Terminate,
             Pause,
@@ -130,6 +133,14 @@ impl Faults<'_> {
                 let victim = dice.pick(&[Victim::Actor, Victim::LeaderOf(host.node)]);
                 self.ambush(step, victim, Duration::from_secs(1), outage);
             }
+            Fault::Waylay => {
+                let step =
+                    dice.pick(dice.pick(&[&COMMIT_STEPS[..], &HEAD_STEPS, &HEAD_STEPS[..2]]));
+                if let Some(host) = self.lie_in_wait(step, Victim::Actor, Duration::from_secs(1)) {
+                    let others = those(&|other| other.name != host.name);
+                    self.world.partition(&[host], &others, Duration::from_millis(1500) + outage);
+                }
+            }
             Fault::Vanish => {
                 world.partition(alone, &others, outage * 2);
                 world.cut(name, CLIENTS, outage * 2);
@@ -198,17 +209,18 @@ impl Faults<'_> {
         limit: Duration,
         outage: Duration,
     ) -> bool {
+        let victim = self.lie_in_wait(step, victim, limit);
+        self.world.restart(victim.as_slice(), outage);
+        victim.is_some()
+    }
+
+    fn lie_in_wait(&mut self, step: &str, victim: Victim, limit: Duration) -> Option<Rc<Host>> {
         let before = paths::count(step);
-        if !self.world.pass_until(limit, |_| paths::count(step) > before) {
-            return false;
-        }
-        let is_victim = |host: &Rc<Host>| match victim {
+        self.world.pass_until(limit, |_| paths::count(step) > before).then_some(())?;
+        self.world.hosts().into_iter().find(|host| match victim {
             Victim::Actor => paths::last_host(step) == host.name,
             Victim::LeaderOf(node) => host.node == node && host.status().leader,
-        };
-        let victims: Vec<_> = self.world.hosts().into_iter().filter(is_victim).take(1).collect();
-        self.world.restart(&victims, outage);
-        !victims.is_empty()
+        })
     }
 
     /// Stops the instance, perhaps losing its head midway, and resumes it with any of its disks.

@@ -29,7 +29,7 @@ impl Plan {
     pub fn new(seed: u64) -> Self {
         let dice = Dice::new(seed, 2);
         let mut faults = dice.some_of(&Fault::ALL);
-        faults.push(dice.pick(&[Fault::Crash, Fault::Ambush]));
+        faults.push(dice.pick(&[Fault::Crash, Fault::Ambush, Fault::Waylay]));
         let (chores, is_long) = (dice.some_of(&Chore::ALL), seed % 40 == 39);
         Self {
             seed,

@@ -73,6 +73,8 @@ pub struct Instance {
     pub wanted_nodes: Cell<u32>,
     /// The nodes that have pods.
     pub nodes: RefCell<Vec<u32>>,
+    /// Those that had a ready pod when the Service last looked.
+    pub serving: RefCell<Vec<u32>>,
     pub wants_stop: Cell<bool>,
     pub recover_to: Cell<Option<Timestamp>>,
     pub objects: RefCell<Arc<Objects>>,
@@ -96,13 +98,14 @@ impl World {
             Rc::new(Host { name, node, stop, disk: disk.into(), pod, clock })
         };
         let hosts = (1..).zip(NODES).flat_map(|(node, names)| names.map(|name| host(node, name)));
-        let (nodes, wants_stop, recover_to, objects) = Default::default();
+        let (nodes, serving, wants_stop, recover_to, objects) = Default::default();
         let (switch, wanted_nodes) = (sim.switch.clone(), plan.nodes.into());
         let instance = Rc::new(Instance {
             plan,
             switch,
             wanted_nodes,
             nodes,
+            serving,
             wants_stop,
             recover_to,
             objects,
@@ -189,6 +192,8 @@ impl World {
     }
 
     fn reconcile(&mut self) {
+        let ready = self.hosts.iter().filter(|host| host.node == 1 || host.status().ready);
+        self.instance.serving.replace(ready.map(|host| host.node).collect());
         for (node, hosts) in (1..).zip(self.hosts.clone().chunks(3)) {
             if hosts.iter().any(|host| host.status().reason == "Removed") {
                 self.instance.nodes.borrow_mut().retain(|&own| own != node);
