@@ -10,6 +10,7 @@ mod mail;
 mod report;
 
 use anyhow::Result;
+use toji_proto::google::spanner::v1::{ExecuteSqlRequest, ReadRequest, RequestOptions};
 
 use crate::client::{self, Client, Target, int, text};
 
@@ -25,6 +26,9 @@ pub enum Command {
         /// Which call reads a row.
         #[arg(long, value_enum, default_value = "sql")]
         read_by: ReadBy,
+        /// The priority of reads.
+        #[arg(long, value_enum, default_value = "high")]
+        priority: Priority,
         #[command(flatten)]
         options: kv::Options,
     },
@@ -50,10 +54,10 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> Result<()> {
         match self {
-            Self::Kv { target, database, read_by, options } => {
+            Self::Kv { target, database, read_by, priority, options } => {
                 options.driver.runtime()?.block_on(async {
                     let clients = Client::open(&target, &database, KV_SCHEMA).await?;
-                    let table = |client| KvTable { client, read_by };
+                    let table = |client| KvTable { client, read_by, priority };
                     kv::run(&options, clients.into_iter().map(table).collect()).await
                 })
             }
@@ -75,23 +79,36 @@ pub enum ReadBy {
     Key,
 }
 
+/// Numbered as the API numbers them.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Priority {
+    Low = 1,
+    Medium,
+    High,
+}
+
 const KV_SCHEMA: &str = "CREATE TABLE Kv (Id INT64 NOT NULL, Value STRING(MAX)) PRIMARY KEY(Id)";
 
 #[derive(Clone)]
 struct KvTable {
     client: Client,
     read_by: ReadBy,
+    priority: Priority,
 }
 
 impl kv::Table for KvTable {
     async fn get(&self, id: i64) -> Result<Option<String>> {
+        let options = || RequestOptions { priority: self.priority as i32, ..Default::default() };
+        let request_options = (self.priority != Priority::High).then(options);
         let rows = match self.read_by {
             ReadBy::Sql => {
                 let sql = "SELECT Value FROM Kv WHERE Id = @id";
-                self.client.query(client::query(sql, [("id", int(id))])).await?
+                let request = client::query(sql, [("id", int(id))]);
+                self.client.query(ExecuteSqlRequest { request_options, ..request }).await?
             }
             ReadBy::Key => {
-                self.client.read(client::read("Kv", &["Value"], client::key([int(id)]))).await?
+                let request = client::read("Kv", &["Value"], client::key([int(id)]));
+                self.client.read(ReadRequest { request_options, ..request }).await?
             }
         };
         match rows.strings()?[..] {
