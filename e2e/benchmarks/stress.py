@@ -1,4 +1,4 @@
-"""Measures small pods under overload, and over half an hour of churn. It needs root and cgroup v1."""
+"""Measures small pods under overload, and under long churn. It needs root and cgroup v1."""
 
 import argparse
 import json
@@ -20,7 +20,8 @@ from .instance import Instance
 from .local import one_test
 from .sharding import GAME, SMALL_POD_BYTES
 
-READS = ["kv", "--rows=20000", "--read-percent=100"]
+KV = ["kv", "--rows=30000", "--value-bytes=256"]
+READS = [*KV, "--read-percent=100"]
 RETENTION_SECONDS = 60
 
 
@@ -60,11 +61,16 @@ def overload(flags: argparse.Namespace, folder: Path) -> None:
         for workload, enough in [(READS, 256), (GAME, 32)]:
             rates = []
             for in_flight in (enough, 10 * enough, 100 * enough):
-                with instance.load([*workload, f"--concurrency={in_flight}"], f"{HOSTS[0]}:9010") as load:
+                with instance.load(
+                    [*workload, f"--concurrency={in_flight}"], f"{HOSTS[0]}:9010"
+                ) as load:
                     load.after(2)
                     rates.append(load.per_second(flags.seconds))
                 share = rates[-1] / max(rates)
-                print(f"| {workload[0]} | {in_flight:,} | {rates[-1]:,.0f} | {share:.0%} |", flush=True)
+                print(
+                    f"| {workload[0]} | {in_flight:,} | {rates[-1]:,.0f} | {share:.0%} |",
+                    flush=True,
+                )
         with instance.load([*READS, "--concurrency=2560", "--priority=low"], f"{HOSTS[0]}:9010"):
             for priority in ("high", "low"):
                 probe = [*READS, "--concurrency=1", "--seconds=3", f"--priority={priority}"]
@@ -78,12 +84,14 @@ def soak(flags: argparse.Namespace, folder: Path) -> None:
     """Rows are replaced and deleted, while databases, sessions and connections come and go."""
     print("| minute | MiB | descriptors | disk, MB | bucket, MB | CPU, µs each | p50 ms |")
     print("| --- " * 7 + "|")
-    with small_instance(flags, folder, "soak", f"--retention-seconds={RETENTION_SECONDS}") as instance:
+    with small_instance(
+        flags, folder, "soak", f"--retention-seconds={RETENTION_SECONDS}"
+    ) as instance:
         processes, started = [pod.process for pod in instance.pods], time.monotonic()
         while (minute := (time.monotonic() - started) / 60) < flags.minutes:
             before = cpu_seconds(processes)
             kinds = results(instance, *GAME, "--concurrency=2", "--seconds=40")
-            kinds |= results(instance, "kv", "--rows=20000", "--concurrency=2", "--seconds=15")
+            kinds |= results(instance, *KV, "--concurrency=2", "--seconds=15")
             each = (cpu_seconds(processes) - before) / sum(own["count"] for own in kinds.values())
             for _ in range(10):
                 one_test("passing", HOSTS[1])
