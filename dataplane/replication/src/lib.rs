@@ -14,6 +14,7 @@
 mod log_store;
 mod machine;
 mod outlook;
+mod pieces;
 mod replica;
 mod route;
 mod segments;

@@ -13,6 +13,7 @@ use toji_env::Disk;
 use tokio::sync::{Mutex, Notify, watch};
 
 use crate::Types;
+use crate::pieces::Pieces;
 
 pub const SNAPSHOT_FILE: &str = "snapshot";
 
@@ -89,6 +90,7 @@ impl RaftSnapshotBuilder<Types> for Snapshots {
 pub struct Driver {
     machine: Arc<dyn Machine>,
     position: SnapshotMetaOf<Types>,
+    pieces: Pieces,
     captured: Option<Snapshot>,
     snapshots: Snapshots,
     pub applied: watch::Sender<u64>,
@@ -100,8 +102,9 @@ impl Driver {
         let saved = load(&*disk).await?;
         let snapshots =
             Snapshots { disk, durable: Arc::default(), saved: Arc::new(Mutex::new(saved.clone())) };
-        let (position, applied, can_cut) = Default::default();
-        let mut driver = Self { machine, position, captured: None, snapshots, applied, can_cut };
+        let (position, pieces, applied, can_cut) = Default::default();
+        let mut driver =
+            Self { machine, position, pieces, captured: None, snapshots, applied, can_cut };
         saved.map(|snapshot| driver.restore(snapshot)).transpose()?;
         Ok(driver)
     }
@@ -109,7 +112,7 @@ impl Driver {
     fn restore(&mut self, snapshot: Snapshot) -> io::Result<()> {
         self.machine.restore(&snapshot.snapshot).map_err(io::Error::other)?;
         self.position = snapshot.meta.clone();
-        self.captured = None;
+        (self.pieces, self.captured) = Default::default();
         self.applied.send_replace(self.position.last_log_id.map_or(0, |id| id.index));
         *self.snapshots.durable.lock() = Some(snapshot);
         Ok(())
@@ -148,12 +151,15 @@ impl RaftStateMachine<Types> for Driver {
             let (id, mut applied) = (entry.log_id, Applied::default());
             self.position.last_log_id = Some(id);
             match entry.payload {
-                EntryPayload::Blank => {}
+                EntryPayload::Blank => self.pieces = Pieces::default(),
                 EntryPayload::Membership(members) => {
                     self.position.last_membership = StoredMembership::new(Some(id), members);
                 }
-                EntryPayload::Normal(command) => {
-                    applied = self.machine.apply(id.index, &command.0).map_err(io::Error::other)?;
+                EntryPayload::Normal(piece) => {
+                    if let Some(command) = self.pieces.add(piece.0).await {
+                        applied =
+                            self.machine.apply(id.index, &command).map_err(io::Error::other)?;
+                    }
                 }
             }
             if let Some(step) = applied.snapshot {

@@ -10,7 +10,7 @@ use openraft::{Instant, RaftMetrics};
 use tokio::sync::{Mutex, watch};
 
 use crate::replica::ELECTION_TIMEOUT_MAX;
-use crate::{Command, Raft, Types};
+use crate::{Command, Raft, Types, pieces};
 
 /// Followers refuse other candidates for longer, which leaves room for clocks 25% apart in rate.
 const LEASE: Duration = ELECTION_TIMEOUT_MAX.checked_div(5).unwrap().saturating_mul(4);
@@ -84,25 +84,42 @@ impl Tenure {
     }
 
     /// Logs a command, and returns its verdicts once it has been applied here.
-    pub async fn propose(&self, command: Bytes) -> Result<Vec<bool>, Deposed> {
-        let (responder, applied) = ProgressResponder::complete_only();
-        {
+    pub async fn propose(&self, mut command: Bytes) -> Result<Vec<bool>, Deposed> {
+        let applied = {
             let _door = self.queue_door.lock().await;
-            if *self.has_ended.borrow() {
-                return Err(Deposed);
+            let mut unfinished = EndIfDropped(None);
+            while let Some(piece) = pieces::take_full(&mut command) {
+                unfinished.0 = Some(self);
+                Box::pin(async { self.enqueue(piece).await?.await }).await?;
             }
-            let write =
-                self.raft.write(Command(command)).responder(responder).with_leader(self.leader);
-            write.await.map_err(|_| Deposed)?;
+            let applied = self.enqueue(command).await?;
+            unfinished.0 = None;
+            applied
+        };
+        applied.await
+    }
+
+    /// Returns once an entry is in Raft's queue, with the wait for it to be applied.
+    async fn enqueue(
+        &self,
+        entry: Bytes,
+    ) -> Result<impl Future<Output = Result<Vec<bool>, Deposed>>, Deposed> {
+        if *self.has_ended.borrow() {
+            return Err(Deposed);
         }
-        match self.during(applied).await? {
-            Ok(Ok(response)) => Ok(response.data),
-            // Only a new tenure can know whether the command is in the log.
-            _ => {
-                self.has_ended.send_replace(true);
-                Err(Deposed)
+        let (responder, applied) = ProgressResponder::complete_only();
+        let write = self.raft.write(Command(entry)).responder(responder).with_leader(self.leader);
+        write.await.map_err(|_| Deposed)?;
+        Ok(async move {
+            match self.during(applied).await? {
+                Ok(Ok(response)) => Ok(response.data),
+                // Only a new tenure can know whether the command is in the log.
+                _ => {
+                    self.has_ended.send_replace(true);
+                    Err(Deposed)
+                }
             }
-        }
+        })
     }
 
     /// Runs `work` until it is done or the tenure ends.
@@ -113,6 +130,17 @@ impl Tenure {
             biased;
             result = work => Ok(result),
             _ = ended => Err(Deposed),
+        }
+    }
+}
+
+/// No other command may follow one that was left in pieces.
+struct EndIfDropped<'a>(Option<&'a Tenure>);
+
+impl Drop for EndIfDropped<'_> {
+    fn drop(&mut self) {
+        if let Some(tenure) = self.0 {
+            tenure.has_ended.send_replace(true);
         }
     }
 }
