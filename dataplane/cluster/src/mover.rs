@@ -64,6 +64,8 @@ impl Head {
         )
         .await
         .ok();
+        // While the bucket is down, only the source's caches have the rows.
+        self.check_claim().await?;
         // Once frozen, the range is out of service until the target takes it.
         self.client.call(to, &Barrier { reached: None }).await?;
         self.update(|directory| {

@@ -20,7 +20,8 @@ FAULTS = {
     faults.stop_zone: set(),
     faults.lose_volumes: set(),
     faults.kill_every_pod: OUTAGES,
-    faults.stop_store: set(),
+    # A row that has just been moved or flushed may be in no cache.
+    faults.stop_store: OUTAGES,
 }
 
 

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use futures::future::join_all;
+use object_store::ObjectStoreExt;
+use toji_encoding::key::DatabaseId;
 use toji_proto::google::spanner::v1::transaction_options::read_only::TimestampBound::Strong;
 use toji_proto::google::spanner::v1::transaction_options::{IsolationLevel, Mode, PartitionedDml};
 use tokio::time::{Instant, sleep, timeout};
@@ -239,5 +241,29 @@ fn a_pod_that_is_cut_off_ends_its_calls_and_refuses_more() {
         let under_way = timeout(Duration::from_secs(3), world.query_in(None, VALUES));
         assert_eq!(under_way.await.unwrap().unwrap_err().code(), Code::Unavailable);
         refused(world.query_in(None, VALUES).await, Code::Unavailable, "Try another pod");
+    });
+}
+
+#[test]
+fn the_pieces_that_a_dead_leader_logged_of_a_large_commit_are_discarded() {
+    Pods::test("CREATE TABLE T (Id INT64, S STRING(MAX)) PRIMARY KEY(Id)", async |pods| {
+        let (leader, world) = (pods.leader(1).await, pods.at("n2a"));
+        let follower = NODES[0].into_iter().find(|pod| *pod != leader).unwrap();
+        let rows = rows(0..13, |id| format!("{id},{}", "x".repeat(1 << 20)));
+        let crash = async {
+            pods.until_disk_holds(follower, 4 << 20).await;
+            pods.crash(leader).await;
+        };
+        tokio::join!(world.write([insert("T(Id,S)", &rows)]), crash).0.unwrap();
+        assert_eq!(world.query("SELECT SUM(LENGTH(S)) FROM T").await, (13 << 20).to_string());
+    });
+}
+
+#[test]
+fn rows_stay_with_their_caches_while_the_bucket_cannot_be_read() {
+    Pods::test(SCHEMA, async |pods| {
+        pods.bucket.put(&"claims/00000001".into(), "unreadable".into()).await.unwrap();
+        let refusal = pods.try_to_move(DatabaseId(77).range(), 2).await.unwrap_err();
+        assert!(refusal.message().contains("claims/00000001"), "{refusal}");
     });
 }

@@ -11,8 +11,8 @@ use object_store::memory::InMemory;
 use toji_api::Api;
 use toji_database::{Bound, Databases};
 use toji_encoding::{KeyRange, Timestamp};
-use toji_env::Env;
 use toji_env::simulated::{MemoryDisk, Simulation, Switch, WallClock};
+use toji_env::{Disk, Env};
 use toji_proto::toji::v1::control_client::ControlClient;
 use toji_proto::toji::v1::{GetStatusRequest, MoveRangeRequest};
 use toji_server::{Config, Membership, Pod};
@@ -148,8 +148,16 @@ impl Pods {
         self.move_range(KeyRange::new(start, end), 2).await;
     }
 
-    pub async fn move_range(&self, KeyRange { start, end }: KeyRange, node: u32) {
-        self.control("n1a").move_range(MoveRangeRequest { start, end, node }).await.unwrap();
+    pub async fn move_range(&self, range: KeyRange, node: u32) {
+        self.try_to_move(range, node).await.unwrap();
+    }
+
+    pub async fn try_to_move(
+        &self,
+        KeyRange { start, end }: KeyRange,
+        node: u32,
+    ) -> tonic::Result<()> {
+        self.control("n1a").move_range(MoveRangeRequest { start, end, node }).await.map(drop)
     }
 
     pub async fn leader(&self, node: usize) -> &'static str {
@@ -160,6 +168,20 @@ impl Pods {
                     return pod;
                 }
             }
+        }
+    }
+
+    /// Returns within a tick of a pod's disk holding more than this in all.
+    pub async fn until_disk_holds(&self, pod: &str, bytes: usize) {
+        loop {
+            let (disk, mut held) = (&self.disks[pod], 0);
+            for name in disk.list().await.unwrap() {
+                held += disk.read(&name).await.unwrap().unwrap_or_default().len();
+            }
+            if held > bytes {
+                return;
+            }
+            sleep(TICK).await;
         }
     }
 
