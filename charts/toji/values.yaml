@@ -20,6 +20,27 @@ tolerations: []
 # A filter such as `info` or `toji_operator=debug`.
 logLevel: info
 
-# An S3 server for trying Toji out: see values-demo.yaml.
+monitoring:
+  # A ConfigMap for each Grafana dashboard, with the label that its sidecar looks for.
+  dashboards:
+    enabled: true
+    labels: {grafana_dashboard: "1"}
+  # These two need the Prometheus Operator. Give them the labels that your Prometheus selects.
+  podMonitor:
+    enabled: false
+    labels: {}
+  alerts:
+    enabled: false
+    labels: {}
+    # Where those on call can read docs/runbook.md.
+    runbookUrl: docs/runbook.md
+
+# For trying Toji out: see values-demo.yaml.
 demoStore:
+  enabled: false
+demoPrometheus:
+  enabled: false
+demoGrafana:
+  enabled: false
+demoLoad:
   enabled: false

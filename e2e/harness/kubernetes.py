@@ -29,12 +29,17 @@ def helm(*arguments: str | Path) -> None:
     output(["helm", f"--namespace={NAMESPACE}", *arguments])
 
 
-def install_chart() -> None:
+def install_chart(*settings: str) -> None:
+    """Of the demo, only the store, unless the settings turn on more."""
     values = [f"--values={CHART}/values-demo.yaml"]
+    if "TOJI_SERVICES_ARE_ROUTABLE" in os.environ:
+        values.append(f"--values={E2E}/local-values.yaml")
+    off = [f"demo{part}.enabled=false" for part in ("Prometheus", "Grafana", "Load")]
+    values += [f"--set={setting}" for setting in (*off, *settings)]
     if image := os.environ.get("TOJI_IMAGE"):
         repository, _, tag = image.rpartition(":")
         values.append(f"--set-string=image.repository={repository},image.tag={tag}")
-    helm("install", "toji", CHART, *values, "--wait", "--timeout=5m")
+    helm("upgrade", "--install", "toji", CHART, *values, "--wait", "--timeout=5m")
 
 
 def get(*arguments: str) -> Any:

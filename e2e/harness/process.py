@@ -25,8 +25,8 @@ def output(command: Command, stdin: str | None = None) -> str:
 
 
 @cache
-def server_program(name: str) -> Path:
-    return Path(output([E2E / "tools", "servers"]).strip(), name)
+def server_program(name: str, tools: str = "servers") -> Path:
+    return Path(output([E2E / "tools", tools]).strip(), name)
 
 
 def until(

@@ -4,7 +4,7 @@
 //! function, and applies it. Nothing is remembered between passes, so the operator may stop at any
 //! step and another finishes the work. It is never on the data path. A [`database`] and a [`backup`]
 //! are [`managed`] through the admin API, [`security`] issues certificates and credentials, and the
-//! [`autoscaler`] chooses sizes.
+//! [`autoscaler`] chooses sizes. Only the [`metrics`] outlast a pass, and nothing is decided by them.
 //!
 //! Invariants:
 //! - A volume that holds data goes only when the database says that its node has left or that it
@@ -26,6 +26,7 @@ pub mod definitions;
 mod finalizer;
 pub mod instance;
 pub mod managed;
+pub mod metrics;
 pub mod passes;
 mod pod_channel;
 pub mod security;

@@ -6,7 +6,7 @@ use futures::future::join_all;
 use kube::Client;
 use kube_lease_manager::LeaseManagerBuilder;
 use toji_operator::{
-    backup::Backup, database::Database, definitions, instance, managed, passes::Scope,
+    backup::Backup, database::Database, definitions, instance, managed, metrics, passes::Scope,
     security::credential,
 };
 use tokio::signal::unix::{SignalKind, signal};
@@ -23,6 +23,9 @@ enum Command {
         /// Only in this namespace. It can be repeated [default: all].
         #[arg(long = "namespace", value_name = "NAME")]
         namespaces: Vec<String>,
+        /// Where /metrics is served.
+        #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9021")]
+        metrics_listen: String,
     },
     /// Print the custom resource definitions.
     Crds {
@@ -34,7 +37,9 @@ enum Command {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     match Command::parse() {
-        Command::Run { defaults, namespaces } => run(defaults, namespaces).await,
+        Command::Run { defaults, namespaces, metrics_listen } => {
+            run(defaults, namespaces, &metrics_listen).await
+        }
         Command::Crds { folders } => {
             for (name, yaml) in definitions::files()? {
                 if folders.is_empty() {
@@ -49,9 +54,18 @@ async fn main() -> Result<()> {
     }
 }
 
-async fn run(defaults: instance::Defaults, namespaces: Vec<String>) -> Result<()> {
+async fn run(
+    defaults: instance::Defaults,
+    namespaces: Vec<String>,
+    metrics_listen: &str,
+) -> Result<()> {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "info".into());
-    tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).init();
+    tracing_subscriber::fmt().with_env_filter(filter).json().flatten_event(true).init();
+    #[expect(clippy::disallowed_methods, reason = "the operator is never simulated")]
+    let listener = tokio::net::TcpListener::bind(metrics_listen).await;
+    tokio::spawn(metrics::serve(
+        listener.with_context(|| format!("cannot listen on {metrics_listen}"))?,
+    ));
     let client = Client::try_default().await.context("cannot reach Kubernetes")?;
     let lease = LeaseManagerBuilder::new(client.clone(), "toji-operator")
         .with_namespace(client.default_namespace())
@@ -72,6 +86,7 @@ async fn run(defaults: instance::Defaults, namespaces: Vec<String>) -> Result<()
     let lead = async {
         while !lease.changed().await? {}
         tracing::info!("this replica leads");
+        metrics::LEADER.set(1);
         // Waiting for a change is also what renews the lease.
         tokio::select! {
             change = lease.changed() => change.map(drop)?,

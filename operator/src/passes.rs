@@ -40,11 +40,18 @@ where
     F: Future<Output = kube::Result<Action>> + Send + 'static,
 {
     let controller = controller.with_config(Config::default().debounce(Duration::from_millis(200)));
-    let mut outcomes = std::pin::pin!(controller.run(pass, |_, _, _| again(false), context.into()));
+    let timed = |resource, context| {
+        let pass = pass(resource, context);
+        async move { crate::metrics::time_pass(&R::kind(&()), pass).await }
+    };
+    let mut outcomes =
+        std::pin::pin!(controller.run(timed, |_, _, _| again(false), context.into()));
     while let Some(outcome) = outcomes.next().await {
         match outcome {
-            Err(Error::ReconcilerFailed(error, resource)) => tracing::warn!("{resource}: {error}"),
-            Err(Error::QueueError(error)) => tracing::warn!("cannot watch: {error}"),
+            Err(Error::ReconcilerFailed(error, resource)) => {
+                tracing::warn!(%resource, %error, "a pass failed")
+            }
+            Err(Error::QueueError(error)) => tracing::warn!(%error, "cannot watch"),
             _ => {}
         }
     }

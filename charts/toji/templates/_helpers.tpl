@@ -25,3 +25,14 @@ allowPrivilegeEscalation: false
 readOnlyRootFilesystem: true
 capabilities: {drop: [ALL]}
 {{- end }}
+
+{{- define "toji.alerts" -}}
+{{ .Files.Get "files/alerts.yaml" | replace "docs/runbook.md" .Values.monitoring.alerts.runbookUrl }}
+{{- end }}
+
+{{/* The labels that the dashboards and alerts use, each with the pod's label that it comes from. */}}
+{{- define "toji.metricLabels" -}}
+toji_instance: __meta_kubernetes_pod_label_toji_dev_instance
+toji_node: __meta_kubernetes_pod_label_toji_dev_node
+toji_zone: __meta_kubernetes_pod_label_toji_dev_zone
+{{- end }}

@@ -31,9 +31,11 @@ spec:
             - run
             - --image={{ include "toji.image" . }}
             - --image-pull-policy={{ .Values.image.pullPolicy }}
+            - --metrics-listen=0.0.0.0:9021
             {{- range .Values.watchNamespaces }}
             - --namespace={{ . }}
             {{- end }}
+          ports: [{name: http, containerPort: 9021}]
           env:
             - {name: RUST_LOG, value: {{ quote .Values.logLevel }}}
           resources: {{ toJson .Values.resources }}

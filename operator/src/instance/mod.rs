@@ -17,6 +17,7 @@ mod pod;
 mod quantity;
 mod resource;
 mod seen_pod;
+mod sheet;
 mod status;
 
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
@@ -40,6 +41,7 @@ pub use quantity::Size;
 pub(crate) use resource::size_rule;
 pub use resource::{DeletionPolicy, Instance, InstanceStatus};
 pub use seen_pod::SeenPod;
+pub use sheet::Sheet;
 pub use status::status;
 
 /// On an Instance and on its volumes, until the bucket holds all that they do.

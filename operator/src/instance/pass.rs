@@ -14,7 +14,7 @@ use super::{apply::Hands, controls::Controls, *};
 use crate::{
     autoscaler::Decision,
     conditions::{self, Cause},
-    finalizer,
+    finalizer, metrics,
     security::{self, Outcome},
 };
 
@@ -81,6 +81,12 @@ pub async fn reconcile(cached: Arc<Instance>, context: Arc<Context>) -> kube::Re
     // A new size takes effect in the next pass, so it is never acted on before it is recorded.
     let status = status(&instance, &desired, &observed, failure, decision.as_ref());
     conditions::publish(&api, &instance, &status).await?;
+    metrics::note(Sheet::new(
+        (&instance, &status),
+        desired.as_ref().ok(),
+        &observed,
+        decision.as_ref(),
+    ));
     let note = decision.and_then(|decision| news(&instance, decision));
     context.announce(&instance, note).await;
     for (credential, problem) in secrets.credentials {
@@ -121,7 +127,12 @@ fn news(instance: &Instance, decision: Decision) -> Option<(EventType, Cause)> {
 impl Context {
     async fn announce(&self, instance: &Instance, event: Option<(EventType, Cause)>) {
         let Some((type_, Cause { reason, message })) = event else { return };
-        tracing::info!(namespace = instance.namespace(), "{reason} {message}");
+        tracing::info!(
+            namespace = instance.namespace(),
+            instance = instance.name_any(),
+            reason,
+            "{message}"
+        );
         // The recorder merges events that differ only in their notes.
         let action = message.chars().take(128).collect();
         let event = Event { type_, reason, note: Some(message), action, secondary: None };
