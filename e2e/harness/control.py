@@ -36,12 +36,16 @@ class Session:
         self.post(f"{self.name}:commit", once | {"mutations": [{"insertOrUpdate": write}]})
 
 
+def _varint(value: int) -> bytes:
+    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)
+
+
 def control(host: str, method: str, *fields: int | bytes) -> None:
-    """Calls `toji.v1.Control`, with a message's fields in order. Each must be under 128."""
+    """Calls `toji.v1.Control`, with a message's fields in order."""
     message = b"".join(
-        bytes([number << 3, field])
+        bytes([number << 3]) + _varint(field)
         if isinstance(field, int)
-        else bytes([number << 3 | 2, len(field)]) + field
+        else bytes([number << 3 | 2]) + _varint(len(field)) + field
         for number, field in enumerate(fields, start=1)
     )
     curl = ["curl", "-sS", "--noproxy", "*", "--http2-prior-knowledge", "--dump-header", "-"]
