@@ -46,6 +46,13 @@ class History:
         request = AddSplitPointsRequest(database=opened.database.name, split_points=points)
         client.database_admin_api.add_split_points(request)
         self.before = players.state_of(opened.query(players.ITEMS))
+        # Tests find the players' pod by its connections.
+        for api in (
+            opened.database.spanner_api,
+            client.database_admin_api,
+            client.instance_admin_api,
+        ):
+            api.transport.close()
 
         command = [sys.executable, "-m", "harness.players", self.run, secret, *self.endpoints]
         env = os.environ | {"PYTHONPATH": f"{E2E}:{E2E}/examples/game"}
@@ -98,6 +105,7 @@ class History:
                 raise replay.Anomaly("the index does not agree with its table")
             rows = snapshot.execute_sql(receipts, **game.bind(run=self.run))
             applied = {name: players.micros(at) for name, at in rows}
+        database.spanner_api.transport.close()
         searches = [replay.Search(**each) for each in self.events("search")]
         return replay.Record(self.before, self.attempts(), searches, applied, after)
 
