@@ -53,7 +53,7 @@ fn find_layout(start: &[u8], columns: &Columns) -> Result<Layout> {
         }
     }
     best.map(|(_, layout)| layout).with_context(|| match start.trim_ascii() {
-        [] => "it is empty".into(),
+        [] => "it is empty; if it is JSON Lines with no rows, pass --format jsonl".into(),
         _ => format!(
             "it has no header that names any of {}; if it has none, give its columns with --columns",
             columns.all_names()

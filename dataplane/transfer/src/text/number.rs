@@ -24,7 +24,12 @@ pub fn parse(
     is_given: bool,
 ) -> Result<Value> {
     let is_whole = matches!(ty, Type::Int64 | Type::Enum(_));
-    let text = plain(text, is_whole, mark, is_given)?;
+    let usual = if matches!(text.as_bytes(), [.., b'0'..=b'9']) && text.is_ascii() {
+        Cow::Borrowed(text)
+    } else {
+        Cow::Owned(with_usual_signs(text))
+    };
+    let text = plain(&usual, is_whole, mark, is_given)?;
     let float: f64 = text.parse().ok().context("it is not a number")?;
     let is_in_range = |near: f64| {
         let mut digits = text.bytes().take_while(|byte| !matches!(byte, b'e' | b'E'));
@@ -52,6 +57,18 @@ pub fn parse(
     })
 }
 
+/// With ASCII for full-width digits, and with a minus in front for accountants' `(5)` and `5-`.
+fn with_usual_signs(text: &str) -> String {
+    let narrow = |c: char| match c {
+        '\u{ff01}'..='\u{ff5e}' => char::from((u32::from(c) - 0xfee0) as u8),
+        '−' => '-',
+        _ => c,
+    };
+    let text: String = text.chars().map(narrow).collect();
+    let in_brackets = text.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
+    in_brackets.or(text.strip_suffix('-')).map_or(text.clone(), |digits| format!("-{digits}"))
+}
+
 /// The number with a point, and nothing between its thousands.
 fn plain<'a>(
     text: &'a str,
@@ -73,8 +90,7 @@ fn plain<'a>(
     if decimal == '.' && text.bytes().all(is_usual) {
         return Ok(text.into());
     }
-    let text = text.replace('−', "-");
-    let (whole, fraction) = text.split_once(decimal).map_or((&*text, None), |(a, b)| (a, Some(b)));
+    let (whole, fraction) = text.split_once(decimal).map_or((text, None), |(a, b)| (a, Some(b)));
     let mut groups = whole.split(|c| c == thousands || SPACERS.contains(&c));
     let first = groups.next().unwrap_or_default();
     let mut out = first.to_owned();
@@ -86,7 +102,7 @@ fn plain<'a>(
 }
 
 fn leads_thousands(group: &str) -> bool {
-    let digits = group.trim_start_matches(['-', '+', '−']);
+    let digits = group.trim_start_matches(['-', '+']);
     (1..=3).contains(&digits.len())
         && digits.bytes().all(|b| b.is_ascii_digit())
         && !digits.starts_with('0')

@@ -17,6 +17,7 @@ fn the_usual_spellings_are_read() {
         (Type::Bool, "false", &["False", "F", "no", "N", "0", "off"]),
         (Type::Int64, "-1234", &["-1234", "-1,234", "-1.234", "−1 234", "-1234.0", "-1'234"]),
         (Type::Numeric, "1234567.5", &["1,234,567.5", "1.234.567,5", "1234567,50", "1.2345675e6"]),
+        (Type::Numeric, "-1234.5", &["(1,234.50)", "1234,5-", "－１２３４．５"]),
         (Type::Float64, "0.125", &["0,125", ".125", "+0.125", "1.25E-1"]),
         (Type::Float64, "-inf", &["-Infinity", "-inf"]),
         (Type::Bytes, r#"b"\x00\xff""#, &["AP8=", "AP8", r"\x00fF"]),
@@ -59,6 +60,8 @@ fn nothing_is_guessed_or_rounded() {
     for (ty, text, cause) in [
         (Type::Date, "03/04/2025", "--date-order"),
         (Type::Date, "23/04/25", "four digits"),
+        (Type::Date, "45770", "count of days"),
+        (Type::Int64, "(-5)", "not a number"),
         (Type::Date, "2025-02-30", "no such day"),
         (Type::Date, "2025-02-03 10:00", "time of day"),
         (Type::Timestamp, "2025-02-03 10:00:00.1234567891", "not like"),

@@ -86,6 +86,11 @@ fn calendar(text: &str, order: Option<DateOrder>) -> Result<Date> {
     let is_number = |word: &str| word.bytes().all(|byte| byte.is_ascii_digit());
     let parts = match words.collect::<Vec<_>>()[..] {
         [all] if all.len() == 8 && is_number(all) => [&all[..4], &all[4..6], &all[6..]],
+        [days] | [days, _] if days.len() == 5 && is_number(days) => {
+            bail!(
+                "it may be a spreadsheet's count of days; format the column as dates and save again"
+            )
+        }
         [year, month, day] if year.len() == 4 && is_number(year) => [year, month, day],
         [_, _, year] if year.len() == 2 => bail!("its year needs four digits"),
         [first, second, year] if year.len() == 4 => {
