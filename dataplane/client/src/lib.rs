@@ -27,8 +27,10 @@ pub use admin::{finish, full_name};
 pub use chunks::Chunks;
 pub use connection::{Channel, Connection, connect, dial, is_transient};
 pub use credentials::Credentials;
-pub use rows::{Rows, delete, insert, int, key, prefix, query, read, text, upsert};
-pub use transaction::ABORTS;
+pub use rows::{
+    Rows, delete, insert, int, key, prefix, query, read, text, upsert, with_parameters,
+};
+pub use transaction::{ABORTS, Retries, Transaction};
 
 /// Which servers to call.
 #[derive(clap::Args, Clone)]

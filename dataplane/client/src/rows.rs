@@ -29,12 +29,19 @@ fn names(columns: &[&str]) -> Vec<String> {
 }
 
 pub fn query<const N: usize>(sql: &str, parameters: [(&str, Typed); N]) -> ExecuteSqlRequest {
+    with_parameters(sql, parameters.map(|(name, value)| (name.to_owned(), value)))
+}
+
+pub fn with_parameters(
+    sql: &str,
+    parameters: impl IntoIterator<Item = (String, Typed)>,
+) -> ExecuteSqlRequest {
     let mut request = ExecuteSqlRequest { sql: sql.to_owned(), ..Default::default() };
     for (name, Typed(code, value)) in parameters {
         let params = request.params.get_or_insert_with(Struct::default);
-        params.fields.insert(name.to_owned(), value.into());
+        params.fields.insert(name.clone(), value.into());
         let declared = Type { code: code.into(), ..Default::default() };
-        request.param_types.insert(name.to_owned(), declared);
+        request.param_types.insert(name, declared);
     }
     request
 }
@@ -104,6 +111,15 @@ impl Rows {
             self.transaction_id = metadata.transaction.unwrap_or_default().id;
         }
         self.chunks.join(part.values, part.chunked_value, &mut self.values)
+    }
+
+    /// The values, row after row, which must all be integers and strings.
+    pub fn into_strings(self) -> Result<Vec<String>> {
+        let string = |value: Value| match value.kind {
+            Some(Kind::StringValue(value)) => Ok(value),
+            other => bail!("expected an integer or a string, got {other:?}"),
+        };
+        self.values.into_iter().map(string).collect()
     }
 
     /// The rows, which must be `N` columns wide and hold only integers and strings.

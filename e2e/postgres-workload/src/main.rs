@@ -1,11 +1,13 @@
-//! `toji workload kv` against PostgreSQL: the same workers, values, checks and report, through
-//! prepared statements on a connection for each worker.
+//! `toji workload kv`, `tpcb` and `tpcc` against PostgreSQL: the same workers, values, checks and
+//! report, through prepared statements on a connection for each worker.
+
+mod session;
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use toji::workload::kv;
+use toji::workload::{driver, kv, tpcb, tpcc};
 use tokio_postgres::{Client, Config, NoTls, Statement};
 
 /// Point reads and upserts of single rows, on PostgreSQL.
@@ -16,6 +18,35 @@ struct Flags {
     connect: Config,
     #[command(flatten)]
     options: kv::Options,
+    #[command(subcommand)]
+    other: Option<Workload>,
+}
+
+#[derive(clap::Subcommand)]
+enum Workload {
+    /// Deposits in a bank, after TPC-B.
+    Tpcb(tpcb::Options),
+    /// A wholesaler's orders, after TPC-C.
+    Tpcc(tpcc::Options),
+}
+
+async fn open(config: &Config) -> Result<Client> {
+    let (client, socket) = config.connect(NoTls).await.context("cannot connect")?;
+    tokio::spawn(socket);
+    Ok(client)
+}
+
+async fn sessions(
+    config: &Config,
+    driver: &driver::Options,
+    schema: &str,
+) -> Result<Vec<session::Postgres>> {
+    session::create(&open(config).await?, schema).await?;
+    let mut sessions = Vec::new();
+    for _ in 0..driver.concurrency {
+        sessions.push(session::Postgres::new(open(config).await?));
+    }
+    Ok(sessions)
 }
 
 const CREATE: &str = "CREATE TABLE IF NOT EXISTS kv (id bigint PRIMARY KEY, value text)";
@@ -30,8 +61,7 @@ struct Connection {
 
 impl Connection {
     async fn open(config: &Config) -> Result<Self> {
-        let (client, socket) = config.connect(NoTls).await.context("cannot connect")?;
-        tokio::spawn(socket);
+        let client = open(config).await?;
         client.batch_execute(CREATE).await?;
         let select = client.prepare("SELECT value FROM kv WHERE id = $1").await?;
         let upsert =
@@ -60,12 +90,20 @@ impl kv::Table for Connection {
 }
 
 fn main() -> Result<()> {
-    let Flags { connect, options } = Flags::parse();
-    options.driver.runtime()?.block_on(async {
-        let mut connections = Vec::new();
-        for _ in 0..options.driver.concurrency {
-            connections.push(Connection::open(&connect).await?);
-        }
-        kv::run(&options, connections).await
-    })
+    let Flags { connect, options, other } = Flags::parse();
+    match other {
+        Some(Workload::Tpcb(own)) => own.driver.runtime()?.block_on(async {
+            tpcb::run(&own, sessions(&connect, &own.driver, tpcb::SCHEMA).await?).await
+        }),
+        Some(Workload::Tpcc(own)) => own.driver.runtime()?.block_on(async {
+            tpcc::run(&own, sessions(&connect, &own.driver, tpcc::SCHEMA).await?).await
+        }),
+        None => options.driver.runtime()?.block_on(async {
+            let mut connections = Vec::new();
+            for _ in 0..options.driver.concurrency {
+                connections.push(Connection::open(&connect).await?);
+            }
+            kv::run(&options, connections).await
+        }),
+    }
 }

@@ -1,13 +1,17 @@
 //! `toji workload`: load generators that check what they are told.
 //!
 //! [`driver`] runs workers and measures them. [`kv`], [`game`] and `mail` say what a worker does,
-//! and end by checking that the database holds exactly what was acknowledged.
+//! and end by checking that the database holds exactly what was acknowledged. So do [`tpcb`] and
+//! [`tpcc`], which are written in SQL for any [`session`].
 
 pub mod driver;
 pub mod game;
 pub mod kv;
 mod mail;
 mod report;
+pub mod session;
+pub mod tpcb;
+pub mod tpcc;
 
 use anyhow::Result;
 use toji_proto::google::spanner::v1::{ExecuteSqlRequest, ReadRequest, RequestOptions};
@@ -49,6 +53,26 @@ pub enum Command {
         #[command(flatten)]
         options: mail::Options,
     },
+    /// Deposits in a bank, after TPC-B.
+    Tpcb {
+        #[command(flatten)]
+        target: Target,
+        /// The database, made and filled if it is missing.
+        #[arg(long, default_value = "tpcb")]
+        database: String,
+        #[command(flatten)]
+        options: tpcb::Options,
+    },
+    /// A wholesaler's orders, after TPC-C, with its consistency conditions.
+    Tpcc {
+        #[command(flatten)]
+        target: Target,
+        /// The database, made and filled if it is missing.
+        #[arg(long, default_value = "tpcc")]
+        database: String,
+        #[command(flatten)]
+        options: tpcc::Options,
+    },
 }
 
 impl Command {
@@ -67,6 +91,14 @@ impl Command {
             Self::Mail { target, options } => {
                 options.driver.runtime()?.block_on(mail::run(&target, &options))
             }
+            Self::Tpcb { target, database, options } => options.driver.runtime()?.block_on(async {
+                let clients = Client::open(&target, &database, tpcb::SCHEMA).await?;
+                tpcb::run(&options, session::Toji::for_workers(&clients, &options.driver)).await
+            }),
+            Self::Tpcc { target, database, options } => options.driver.runtime()?.block_on(async {
+                let clients = Client::open(&target, &database, tpcc::SCHEMA).await?;
+                tpcc::run(&options, session::Toji::for_workers(&clients, &options.driver)).await
+            }),
         }
     }
 }
