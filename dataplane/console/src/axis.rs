@@ -84,7 +84,7 @@ mod tests {
         let axis = Axis::new(keys.iter().collect(), &fine.chain(coarse).collect::<Vec<_>>());
         for key in 0..200_u8 {
             let place = axis.place(&[key]).0 * 200.0;
-            assert!((place - f32::from(key)).abs() < 2.0, "{key} is at {place}");
+            assert!((place - f32::from(key)).abs() < 100.0 * LEAST_STRETCH, "{key} is at {place}");
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The Key Visualizer's picture: frames as columns, and a band of rows for each root table or
 //! global index.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -51,13 +51,12 @@ impl Console {
         let (frames, weights) = tokio::join!(frames, statistics.weights());
         let frames = frames.map_err(unavailable)?;
 
-        let mut databases = BTreeMap::new();
+        let cells = frames.iter().flat_map(|frame| &frame.cells);
+        let (mut busy, mut databases) = (BTreeSet::new(), BTreeMap::new());
+        busy.extend(cells.map(|cell| DatabaseId::split(&cell.first).0));
         for info in self.databases.all_databases().await? {
-            let range = info.id.range();
-            let is_busy =
-                || frames.iter().flat_map(|own| &own.cells).any(|c| range.contains(&c.first));
             if only.is_none_or(|id| id == info.id)
-                && is_busy()
+                && busy.contains(&info.id)
                 && let Ok(database) = self.open(asking, &info.name).await
             {
                 databases.insert(info.id, database);
