@@ -19,7 +19,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--nodes", type=int, nargs="+", default=[1, 2, 4])
     add("--index", choices=["global", "interleaved"], action="append", help="by default, both")
     add("--cores", type=float, default=0.1, help="each pod's cap")
-    add("--concurrency", type=int, default=256, help="operations in flight, for each node")
+    add("--concurrency", type=int, default=48, help="operations in flight, for each node")
     add("--seconds", type=int, default=10, help="for which a throughput is measured")
 
 
