@@ -113,7 +113,7 @@ def age_by(flags: argparse.Namespace, workload: list[str], commits: int, *aging:
         probe("at first")
         done = 0
         while done < commits:
-            results = play("--seconds=5", *aging)
+            results = play("--seconds=5", "--concurrency=128", *aging)
             done += (results.get("upsert") or results["hand-over"])["count"]
         probe(f"after {done:,} commits")
 
