@@ -60,7 +60,7 @@ def overload(flags: argparse.Namespace, folder: Path) -> None:
     with small_instance(flags, folder, "overload") as instance:
         for workload, enough in [(READS, 256), (GAME, 32)]:
             rates = []
-            for in_flight in (enough, 10 * enough, 100 * enough):
+            for in_flight in (enough, 10 * enough, 40 * enough):
                 with instance.load(
                     [*workload, f"--concurrency={in_flight}"], f"{HOSTS[0]}:9010"
                 ) as load:

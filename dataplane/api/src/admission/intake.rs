@@ -20,7 +20,7 @@ use tonic::codegen::http::{Request, Response};
 use tonic::server::NamedService;
 
 use super::outlet::Outlet;
-use super::{Charge, refuse, weight};
+use super::{Charge, OVERLOADED, overloaded, weight};
 use crate::status::to_status;
 use crate::{Api, MAX_ADMIN_BYTES};
 
@@ -61,18 +61,26 @@ where
         Box::pin(async move {
             let (head, body) = request.into_parts();
             let counted = api.count(&head);
-            let Some(seat) = api.admission.seat() else {
-                drop((head, body));
-                let refusal = Box::pin(refuse("it has more calls than it can hold")).await;
-                return Ok(counted.refuse(to_status(refusal)));
+            let received = match api.admission.seat() {
+                Some(seat) => api.receive(&head, body).await.map(|received| (received, seat)),
+                None => Err(overloaded("it has more calls than it can hold")),
             };
-            let (message, _charge) = match api.receive(&head, body).await {
-                Ok(received) => received,
-                Err(error) => return Ok(counted.refuse(to_status(error))),
+            let response = match received {
+                Ok(((message, _charge), seat)) => {
+                    let request = Request::from_parts(head, Full::new(message));
+                    let response = service.call(request).await?;
+                    counted.answer(response.headers());
+                    if !is_overloaded(&response) {
+                        return Ok(response.map(|body| Outlet::wrap(body, api, seat, closer)));
+                    }
+                    response
+                }
+                Err(error) => counted.refuse(to_status(error)),
             };
-            let response = service.call(Request::from_parts(head, Full::new(message))).await?;
-            counted.answer(response.headers());
-            Ok(response.map(|body| Outlet::wrap(body, api, seat, closer)))
+            if is_overloaded(&response) {
+                Box::pin(api.admission.hold_back_refusal()).await;
+            }
+            Ok(response)
         })
     }
 }
@@ -96,7 +104,7 @@ impl Api {
             message = self.decompress(path, &message)?;
         }
         let bytes = weight::of_proto(path, &message[PREFIX_BYTES..]);
-        Ok((message, self.admission.charge_request(bytes).await?))
+        Ok((message, self.admission.charge_request(bytes)?))
     }
 
     async fn gather(
@@ -112,7 +120,7 @@ impl Api {
                 && let Some(whole) = length_of(&message)
             {
                 self.check_length(path, whole)?;
-                _charge = self.admission.charge_request(whole).await?;
+                _charge = self.admission.charge_request(whole)?;
                 message.reserve_exact(whole.saturating_sub(message.len()));
                 (length, deadline) =
                     (Some(whole), deadline + Duration::from_secs(whole as u64 >> 20));
@@ -154,6 +162,11 @@ impl Api {
 
 async fn next(mut body: Pin<&mut impl HttpBody<Data = Bytes>>) -> Option<Bytes> {
     Some(body.frame().await?.ok()?.into_data().unwrap_or_default())
+}
+
+fn is_overloaded(response: &Response<Body>) -> bool {
+    let status = response.extensions().get::<tonic::Status>();
+    status.is_some_and(|status| status.message().starts_with(OVERLOADED))
 }
 
 fn is_commit(path: &str) -> bool {

@@ -25,8 +25,11 @@ pub use turnstile::Turnstile;
 
 /// What any call may hold without being charged for it.
 const CALL_BYTES: usize = 16 << 10;
-/// Some clients send a refused stream again at once, so each refusal takes this long.
-const REFUSAL_DELAY: Duration = Duration::from_millis(200);
+const OVERLOADED: &str = "This pod is overloaded";
+const SHORTEST_REFUSAL: Duration = Duration::from_millis(200);
+const LONGEST_REFUSAL: Duration = Duration::from_secs(4);
+/// What a refusal holds while it waits.
+const REFUSAL_BYTES: usize = 2 << 10;
 
 pub struct Admission {
     pub turnstile: Turnstile,
@@ -34,13 +37,14 @@ pub struct Admission {
     calls: Pool,
     requests: Pool,
     results: Pool,
+    refusals: Pool,
     readers: outlet::Readers,
 }
 
 impl Admission {
     pub fn new(databases: Databases) -> Self {
-        let (turnstile, calls, requests, results, readers) = Default::default();
-        Self { turnstile, databases, calls, requests, results, readers }
+        let (turnstile, calls, requests, results, refusals, readers) = Default::default();
+        Self { turnstile, databases, calls, requests, results, refusals, readers }
     }
 
     /// Each pool is as large as the memory for open transactions, and follows it in a resize.
@@ -58,12 +62,12 @@ impl Admission {
         let has_place = self.calls.0.load(Relaxed) < self.pool_bytes() / 4 * 3;
         match has_place && self.turnstile.enter(priority).await {
             true => Ok(()),
-            false => Err(Box::pin(refuse("it has more calls than it can serve")).await),
+            false => Err(overloaded("it has more calls than it can serve")),
         }
     }
 
     /// Memory for a request that takes so much once it is decoded.
-    pub async fn charge_request(&self, bytes: usize) -> Result<Option<Charge>> {
+    pub fn charge_request(&self, bytes: usize) -> Result<Option<Charge>> {
         let most = (3 * self.pool_bytes()).max(64 << 20);
         if bytes > most {
             return Err(Error::precondition(format!(
@@ -76,16 +80,23 @@ impl Admission {
         if bytes <= CALL_BYTES {
             return Ok(None);
         }
-        match self.requests.charge(bytes, self.pool_bytes()) {
-            Some(charge) => Ok(Some(charge)),
-            None => Err(Box::pin(refuse("other large requests are using its memory")).await),
+        let charge = self.requests.charge(bytes, self.pool_bytes());
+        charge.map(Some).ok_or_else(|| overloaded("other large requests are using its memory"))
+    }
+
+    /// A refusal costs half as much as a read, and its client comes straight back. So the more
+    /// there are, the longer each waits: meanwhile it fills a place on its client's connection.
+    async fn hold_back_refusal(&self) {
+        if let Some(_waiting) = self.refusals.charge(REFUSAL_BYTES, self.pool_bytes()) {
+            let share = self.refusals.0.load(Relaxed) as f64 / self.pool_bytes() as f64;
+            let wait = LONGEST_REFUSAL.mul_f64((16.0 * share).min(1.0));
+            tokio::time::sleep(wait.max(SHORTEST_REFUSAL)).await;
         }
     }
 }
 
-async fn refuse(cause: &str) -> Error {
-    tokio::time::sleep(REFUSAL_DELAY).await;
-    Error::new(Code::Unavailable, format!("This pod is overloaded: {cause}. Send the call again"))
+fn overloaded(cause: &str) -> Error {
+    Error::new(Code::Unavailable, format!("{OVERLOADED}: {cause}. Send the call again"))
 }
 
 /// Bytes in use.

@@ -14,7 +14,7 @@ use toji_env::{Closer, Instant};
 use tonic::Status;
 use tonic::body::Body;
 
-use super::{Admission, CALL_BYTES, Charge, refuse};
+use super::{Admission, CALL_BYTES, Charge, overloaded};
 use crate::Api;
 use crate::status::to_status;
 
@@ -37,15 +37,12 @@ struct Reader {
 
 impl Admission {
     /// A whole result, which is charged for until it has been sent.
-    pub async fn hold_result(&self, bytes: Bytes) -> Result<Bytes, Error> {
+    pub fn hold_result(&self, bytes: Bytes) -> Result<Bytes, Error> {
         if bytes.len() <= CALL_BYTES {
             return Ok(bytes);
         }
         let unread = self.add_reader(bytes.len(), None).map(|_reader| Unread { bytes, _reader });
-        match unread {
-            Some(unread) => Ok(Bytes::from_owner(unread)),
-            None => Err(refuse(NO_ROOM).await),
-        }
+        unread.map(Bytes::from_owner).ok_or_else(|| overloaded(NO_ROOM))
     }
 
     fn add_reader(&self, bytes: usize, closer: Option<Closer>) -> Option<Arc<Reader>> {
@@ -109,7 +106,7 @@ impl HttpBody for Outlet {
             self.reader = self.api.admission.add_reader(STREAM_COPIES * bytes, self.closer.clone());
         }
         let Some(reader) = self.reader.clone() else {
-            self.body = refusal();
+            self.body = refusal(self.api.clone());
             return self.poll_frame(context);
         };
         *reader.waited_on_since.lock() = Some(Instant::now());
@@ -122,9 +119,10 @@ impl HttpBody for Outlet {
     }
 }
 
-fn refusal() -> Body {
-    Body::new(StreamBody::new(futures::stream::once(async {
-        let (status, mut trailers) = (to_status(refuse(NO_ROOM).await), Default::default());
+fn refusal(api: Api) -> Body {
+    Body::new(StreamBody::new(futures::stream::once(async move {
+        api.admission.hold_back_refusal().await;
+        let (status, mut trailers) = (to_status(overloaded(NO_ROOM)), Default::default());
         status.add_header(&mut trailers).map(|()| Frame::<Bytes>::trailers(trailers))
     })))
 }

@@ -79,7 +79,7 @@ async fn call(services: Routes, request: Request, api: &Api) -> Result<Body, Sta
             .ok_or_else(|| Status::internal("The method gave no answer"))?;
         let text = print(answer)?.to_string();
         drop(answers);
-        return Ok(api.admission.hold_result(text.into()).await.map_err(to_status)?.into());
+        return Ok(api.admission.hold_result(text.into()).map_err(to_status)?.into());
     }
     let revoked = Box::pin(async move { Gate::until_revoked(&head.extensions).await });
     let answers = stream::unfold(Some((answers, revoked)), async |state| {
@@ -114,7 +114,7 @@ async fn read_request(
     let (max_bytes, admission) = (api.max_request_bytes(), &api.admission);
     let length =
         body.size_hint().upper().map_or(max_bytes, |length| max_bytes.min(length as usize));
-    let arriving = admission.charge_request(length).await?;
+    let arriving = admission.charge_request(length)?;
     let body = to_bytes(body, max_bytes).await.map_err(|error| {
         let most = max_bytes >> 20;
         Error::invalid(format!(
@@ -122,7 +122,7 @@ async fn read_request(
         ))
     })?;
     drop(arriving);
-    let _parsing = admission.charge_request(weight::of_json(&body)).await?;
+    let _parsing = admission.charge_request(weight::of_json(&body))?;
     let invalid =
         |error: serde_json::Error| Error::invalid(format!("Invalid JSON payload: {error}"));
     let given =
