@@ -1,15 +1,17 @@
 //! The leader's locks, under wound-wait: an older transaction takes a lock from a younger one,
 //! and a younger one waits for an older, so there are no deadlocks. Nothing here waits or does I/O.
 
+mod prefixes;
 mod ranges;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::time::Duration;
 
 use bytes::Bytes;
+use prefixes::Prefixes;
 use ranges::Ranges;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -85,6 +87,8 @@ struct Session {
     keys: Vec<Bytes>,
     /// By mode.
     ranges: [Ranges; 3],
+    /// Where it is listed for those ranges.
+    prefixes: Vec<(Mode, Bytes)>,
     heard: Instant,
     /// The row in whose queue it stands.
     awaited: Option<Bytes>,
@@ -94,7 +98,8 @@ struct Session {
 
 impl Session {
     fn count(&self) -> usize {
-        self.keys.len() + self.ranges.iter().map(Ranges::count).sum::<usize>()
+        let ranges: usize = self.ranges.iter().map(Ranges::count).sum();
+        self.keys.len() + ranges.max(self.prefixes.len())
     }
 }
 
@@ -118,7 +123,8 @@ pub struct Locks {
     count: usize,
     sessions: BTreeMap<Holder, Session>,
     rows: BTreeMap<Bytes, Holds>,
-    range_holders: BTreeSet<Holder>,
+    /// By mode.
+    range_holders: [Prefixes; 3],
     /// Who waits for each row, the oldest first.
     queues: BTreeMap<(Bytes, Timestamp, TxnId), (Mode, CellSet)>,
     /// A range that is changing hands, in which no new lock is given.
@@ -334,7 +340,13 @@ impl Locks {
                 self.rows.range::<[u8], _>(bounds).for_each(|(_, holds)| add(holds));
             }
         }
-        holders.extend(self.range_holders.iter().filter(|holder| {
+        let mut nearby = Vec::new();
+        for mode in MODES.into_iter().filter(|mode| matters(*mode, CellSet::ALL)) {
+            self.range_holders[mode as usize].gather(span, &mut nearby);
+        }
+        nearby.sort_unstable();
+        nearby.dedup();
+        holders.extend(nearby.into_iter().filter(|holder| {
             let ranges = &self.sessions[holder].ranges;
             MODES.into_iter().any(|mode| {
                 ranges[mode as usize].cells_in(span).is_some_and(|cells| matters(mode, cells))
@@ -352,7 +364,7 @@ impl Locks {
     ) -> Ticket {
         self.last_serial += 1;
         let ticket = Ticket { tenure: self.tenure, serial: self.last_serial };
-        let (keys, ranges) = Default::default();
+        let (keys, ranges, prefixes) = Default::default();
         self.sessions.insert(
             holder,
             Session {
@@ -362,6 +374,7 @@ impl Locks {
                 phase,
                 keys,
                 ranges,
+                prefixes,
                 heard,
                 awaited: None,
                 change: None,
@@ -378,7 +391,8 @@ impl Locks {
             Span::Range(_) if (*mode, *cells) == (Mode::Read, CellSet::NONE) => {}
             Span::Range(range) => {
                 session.ranges[*mode as usize].add(range.clone(), *cells);
-                self.range_holders.insert(holder);
+                let listed = self.range_holders[*mode as usize].insert(range, holder);
+                session.prefixes.extend(listed.map(|prefix| (*mode, prefix)));
             }
             Span::Key(key) => {
                 let holds = self.rows.entry(key.clone()).or_default();
@@ -402,10 +416,12 @@ impl Locks {
     }
 
     fn close(&mut self, holder: Holder) {
-        self.range_holders.remove(&holder);
         self.leave_queue(holder);
         let Some(session) = self.sessions.remove(&holder) else { return };
         self.count -= session.count();
+        for (mode, prefix) in session.prefixes {
+            self.range_holders[mode as usize].remove(&prefix, holder);
+        }
         for key in session.keys {
             if let std::collections::btree_map::Entry::Occupied(mut holds) = self.rows.entry(key) {
                 holds.get_mut().retain(|hold| hold.0 != holder);

@@ -161,3 +161,39 @@ fn a_commit_to_a_hot_row_wakes_only_the_next_in_its_queue() {
     (3..6).for_each(|age| story.locks.wound(txn(age)));
     assert!(story.locks.queues.is_empty());
 }
+
+#[test]
+fn every_range_that_meets_a_span_is_found() {
+    let keys = ["", "a", "aa", "aaa", "aab", "ab", "aba", "abb", "b", "ba", "bab", "bb", "c"];
+    let pairs = keys.iter().flat_map(|start| keys.map(|end| KeyRange::new(*start, end)));
+    let ranges: Vec<_> = pairs.filter(|range| !range.is_empty()).collect();
+    let points = keys.map(|key| Span::Key(key.into()));
+    let spans: Vec<_> = ranges.iter().cloned().map(Span::Range).chain(points).collect();
+    let mut story = Story::new();
+    for (age, range) in (0..).zip(&ranges) {
+        let span = Span::Range(range.clone());
+        assert_eq!(story.lock(age, Claim { span, ..claim(Mode::Read, "", None) }), "granted");
+    }
+    for ended in 0..=ranges.len() as u64 {
+        for span in &spans {
+            let meeting = (0..)
+                .zip(&ranges)
+                .filter(|(age, range)| *age >= ended && span.clip(range).is_some());
+            let expected: Vec<_> = meeting.map(|(age, _)| Holder::Running(txn(age))).collect();
+            assert_eq!(story.locks.holders(span, |_, _| true), expected, "{span:?}");
+        }
+        story.locks.wound(txn(ended));
+    }
+}
+
+#[test]
+fn a_claim_looks_only_at_the_ranges_near_it() {
+    let mut story = Story::new();
+    for user in 0..1000_u64 {
+        let span = Span::Range(KeyRange::prefix(&user.to_be_bytes()));
+        assert_eq!(story.lock(user, Claim { span, ..claim(Mode::Read, "", None) }), "granted");
+    }
+    let (child, mut nearby) = ([&500_u64.to_be_bytes()[..], b"child"].concat(), Vec::new());
+    story.locks.range_holders[Mode::Read as usize].gather(&Span::Key(child.into()), &mut nearby);
+    assert_eq!(nearby, [Holder::Running(txn(500))]);
+}
