@@ -25,6 +25,8 @@ use crate::status::{NotReady, Readiness, Reason};
 use crate::{Config, Error};
 
 const RETRY_EVERY: Duration = Duration::from_millis(250);
+/// A lone pod exits if it has no place, but not for one broken connection to the store.
+const LONE_RETRIES: u32 = 2;
 /// After this, two of its pods may found any node but the first.
 const WAIT_FOR_ALL: Duration = Duration::from_secs(15);
 
@@ -53,6 +55,7 @@ impl Joiner<'_> {
         self.peers
             .handle(Service::Greeting, move |(): ()| std::future::ready(answer.lock().clone()));
 
+        let mut retries = 0;
         let (seeker, (founding, claim)) = loop {
             let is_free = self.is_free(&identity).await;
             if is_free == Ok(true) && identity.place.is_some() && identity.next_id.is_none() {
@@ -73,7 +76,10 @@ impl Joiner<'_> {
             match seek.await {
                 Ok(found) => break found,
                 Err(not_ready) if self.config.membership.is_none() => {
-                    return Err(Error::Bucket(not_ready.message));
+                    if not_ready.reason != Reason::StoreUnavailable || retries == LONE_RETRIES {
+                        return Err(Error::Bucket(not_ready.message));
+                    }
+                    retries += 1;
                 }
                 Err(not_ready) => readiness.set(Err(not_ready)),
             }

@@ -2,8 +2,13 @@
 
 import itertools
 import re
+import select
 import shutil
 import signal
+import socket
+import socketserver
+import struct
+import threading
 
 import pytest
 
@@ -23,9 +28,9 @@ def minio(stack, tmp_path):
     return server
 
 
-def start(toji, folder, *flags):
+def start(toji, folder, *flags, environment=s3.ENVIRONMENT):
     command = [toji, "start", "--demo", f"--data-dir={folder}", "--store=s3://toji/laptop", *flags]
-    return Process(command, folder.with_suffix(".log"), s3.ENVIRONMENT, signal.SIGINT)
+    return Process(command, folder.with_suffix(".log"), environment, signal.SIGINT)
 
 
 def session_on(server):
@@ -96,6 +101,32 @@ def test_lost_logs_are_never_passed_over_silently(minio, toji, tmp_path):
     assert refusal("c", flag) != flag, "consent is given for one loss"
     with start(toji, tmp_path / "b", flag) as server:
         assert name_of_player_1(session_on(server)) == "Kept"
+
+
+def test_one_broken_connection_does_not_stop_a_laptop_from_starting(minio, stack, toji, tmp_path):
+    broken = threading.Event()
+
+    class BreakTheFirstDeletion(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection(("127.0.0.1", 9000)) as store:
+                other = {self.request: store, store: self.request}
+                while data := (source := select.select(other, [], [])[0][0]).recv(1 << 16):
+                    if data.startswith(b"POST /toji?delete") and not broken.is_set():
+                        broken.set()
+                        # The S3 client sends a POST again after a close, but not after a reset.
+                        at_once = struct.pack("ii", 1, 0)
+                        self.request.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, at_once)
+                        return self.request.close()
+                    other[source].sendall(data)
+
+    proxy = socketserver.ThreadingTCPServer(("127.0.0.1", 0), BreakTheFirstDeletion)
+    stack.enter_context(proxy)
+    threading.Thread(target=proxy.serve_forever).start()
+    stack.callback(proxy.shutdown)
+    environment = s3.ENVIRONMENT | {"AWS_ENDPOINT": f"http://127.0.0.1:{proxy.server_address[1]}"}
+    with start(toji, tmp_path / "a", environment=environment) as server:
+        assert name_of_player_1(session_on(server))
+    assert broken.is_set()
 
 
 def test_without_the_store_work_goes_on_until_the_log_is_full(minio, stack, toji, tmp_path):
